@@ -1,0 +1,1 @@
+"""Raw logs to a dataset."""

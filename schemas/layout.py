@@ -1,0 +1,27 @@
+"""Names and numbers that the dataset format fixes. docs/format.md describes them."""
+
+FORMAT_VERSION = 1
+
+MISSING_ID = 0
+UNSEEN_ID = 1
+RESERVED_ROWS = 2
+
+SPLITS = ("train", "validation", "test")
+KINDS = ("hot", "cold")
+
+ROW = "row"
+LABEL = "label"
+
+MANIFEST = "manifest.json"
+CARD = "README.md"
+COVERAGE_JSON = "report/coverage.json"
+COVERAGE_HTML = "report/coverage.html"
+REJECTED = "report/rejected.jsonl"
+
+
+def shard_path(split: str, kind: str, part: int) -> str:
+    return f"{split}/{kind}/part-{part:05d}.parquet"
+
+
+def vocabulary_path(table: str, part: int) -> str:
+    return f"vocab/{table}/part-{part:05d}.parquet"

@@ -1,0 +1,157 @@
+"""manifest.json: what a dataset holds. It is written last, so a folder without one is no dataset."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from hotset.schemas import layout, records, storage
+from hotset.schemas.errors import DatasetError
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the shards. Its `role` is row, label, dense or id."""
+
+    name: str
+    role: str
+    dtype: str
+    transform: str | None = None
+    table: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """An embedding table. A row is hot exactly when `id < hot_rows`; both sizes include the reserved rows."""
+
+    name: str
+    num_embeddings: int
+    hot_rows: int
+
+
+@dataclass(frozen=True)
+class Split:
+    """Samples with `first_row <= row < end_row`. Skipped lines make `samples` less than the range."""
+
+    first_row: int
+    end_row: int
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class File:
+    """A Parquet file, by its path within the dataset. The checksum reads `<algorithm>:<hex digest>`."""
+
+    path: str
+    rows: int
+    bytes: int
+    checksum: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard(File):
+    split: str
+    kind: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class VocabularyPart(File):
+    table: str
+    first_id: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    """A raw log. `rows` counts its data lines, the rejected ones too; `form` is what was detected."""
+
+    path: str
+    bytes: int
+    first_row: int
+    rows: int
+    rejected: int
+    form: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format_version: int = layout.FORMAT_VERSION
+    requires: tuple[str, ...] = ()
+    columns: tuple[Column, ...]
+    tables: tuple[Table, ...]
+    id_space: str
+    vocabulary_samples: int
+    splits: dict[str, Split]
+    shards: tuple[Shard, ...]
+    vocabulary: tuple[VocabularyPart, ...] = ()
+    inputs: tuple[Input, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    fingerprint: str = ""
+
+    @classmethod
+    def load(cls, dataset: storage.PathLike) -> "Manifest":
+        """Read the manifest of the dataset in a folder or at a URL."""
+        location = f"{storage.locate(dataset)}/{layout.MANIFEST}"
+        try:
+            data = json.loads(storage.read(location))
+            _check_format(data, location)
+            manifest = records.restore(cls, data)
+            manifest._check()
+        except (FileNotFoundError, NotADirectoryError):
+            raise DatasetError(
+                f"{dataset} is not a finished dataset: it has no {layout.MANIFEST}. "
+                "`hotset preprocess` makes one."
+            ) from None
+        except OSError as error:
+            raise DatasetError(f"{location} cannot be read: {error}") from error
+        except ValueError as error:
+            raise DatasetError(f"{location} is damaged: {error}") from error
+        return manifest
+
+    def save(self, dataset: storage.PathLike) -> None:
+        text = records.dumps(self, indent=1) + "\n"
+        storage.write(f"{storage.locate(dataset)}/{layout.MANIFEST}", text.encode())
+
+    @property
+    def dense_columns(self) -> list[str]:
+        return [column.name for column in self.columns if column.role == "dense"]
+
+    @property
+    def id_columns(self) -> list[str]:
+        """In format 1, each has a table of its own, in the order of `tables`."""
+        return [column.name for column in self.columns if column.role == "id"]
+
+    @property
+    def labelled(self) -> bool:
+        return any(column.role == "label" for column in self.columns)
+
+    def shards_of(self, split: str, kind: str | None = None) -> list[Shard]:
+        """A split's hot shards, its cold ones, or both. Those of one kind come in order of `row`."""
+        return [shard for shard in self.shards if shard.split == split and kind in (None, shard.kind)]
+
+    def _check(self) -> None:
+        if [c.table for c in self.columns if c.role == "id"] != [table.name for table in self.tables]:
+            raise ValueError("the id columns do not match the tables")
+        for table in self.tables:
+            if not layout.RESERVED_ROWS <= table.hot_rows <= table.num_embeddings:
+                raise ValueError(
+                    f"table {table.name} has {table.hot_rows} hot rows of {table.num_embeddings}"
+                )
+        for file in (*self.shards, *self.vocabulary):
+            if file.path.startswith("/") or ".." in file.path.split("/"):
+                raise ValueError(f"the path {file.path} leaves the dataset")
+        for shard in self.shards:
+            if shard.split not in self.splits or shard.kind not in layout.KINDS:
+                raise ValueError(f"{shard.path} is of an unknown split or kind")
+
+
+def _check_format(data: Any, location: str) -> None:
+    if not isinstance(data, dict) or "format_version" not in data:
+        raise ValueError("format_version is missing")
+    if data["format_version"] != layout.FORMAT_VERSION:
+        raise DatasetError(
+            f"{location} has format version {data['format_version']!r}, and this hotset reads version "
+            f"{layout.FORMAT_VERSION}. Upgrade hotset."
+        )
+    if data.get("requires"):
+        raise DatasetError(
+            f"{location} requires features that this hotset lacks: {data['requires']}. Upgrade hotset."
+        )

@@ -1,0 +1,91 @@
+"""Shards on disk: their Arrow schema, their Parquet encoding, and reads that notice damage."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from hotset.schemas import layout, storage
+from hotset.schemas.errors import DatasetError
+from hotset.schemas.manifest import Column, File, Shard
+
+ROW_GROUP_SAMPLES = 1 << 17
+"""No row group is larger, so a reader's memory is bounded."""
+
+
+def shard_schema(columns: Sequence[Column]) -> pa.Schema:
+    return pa.schema(pa.field(c.name, pa.type_for_alias(c.dtype), nullable=False) for c in columns)
+
+
+def as_arrow(values: NDArray[Any]) -> pa.Array:
+    """Wrap numbers without a copy. `pa.array` would import pandas, where installed, to inspect them."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def store(dataset: str, path: str, content: pa.Buffer) -> str:
+    """Write one of a dataset's files, and return its checksum."""
+    storage.write(f"{dataset}/{path}", memoryview(content))
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+class ShardWriter:
+    """Encodes one shard in memory, a row group at a time. The same row groups give the same bytes."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.samples = 0
+        self._schema = shard_schema(columns)
+        self._sink = pa.BufferOutputStream()
+        # Ids are small where they are common, so bit-packing leaves a codec little to gain.
+        packed = [c.name for c in columns if c.role in ("row", "id")]
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            use_dictionary=[c.name for c in columns if c.name not in packed],
+            column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+            compression={c.name: "none" if c.name in packed else "zstd" for c in columns},
+            write_statistics=[layout.ROW],
+            write_page_checksum=True,
+            store_schema=False,
+        )
+
+    def append(self, arrays: Sequence[NDArray[Any]]) -> None:
+        """Add samples, given as one array for each column."""
+        if len(arrays[0]):
+            batch = pa.RecordBatch.from_arrays([as_arrow(array) for array in arrays], schema=self._schema)
+            self._writer.write_batch(batch, row_group_size=ROW_GROUP_SAMPLES)
+            self.samples += batch.num_rows
+
+    def save(self, dataset: str, split: str, kind: str, part: int) -> Shard:
+        self._writer.close()
+        path, content = layout.shard_path(split, kind, part), self._sink.getvalue()
+        checksum = store(dataset, path, content)
+        return Shard(
+            path=path, rows=self.samples, bytes=content.size, checksum=checksum, split=split, kind=kind
+        )
+
+
+@contextlib.contextmanager
+def open_parquet(dataset: str, file: File) -> Iterator[pq.ParquetFile]:
+    """Open a shard or vocabulary part. Damage that any read meets becomes a DatasetError naming the file."""
+    location = f"{dataset}/{file.path}"
+    try:
+        with pa.OSFile(location) if storage.is_local(location) else storage.open_read(location) as source:
+            size = source.seek(0, 2)
+            if size != file.bytes:
+                raise DatasetError(f"{location} is damaged: it has {size:,} bytes, not {file.bytes:,}.")
+            parquet = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+            if parquet.metadata.num_rows != file.rows:
+                raise DatasetError(
+                    f"{location} is damaged: it does not have the manifest's {file.rows:,} rows."
+                )
+            yield parquet
+    except FileNotFoundError:
+        raise DatasetError(f"{location} is missing, though the manifest lists it.") from None
+    except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
+        raise DatasetError(f"{location} is damaged or unreadable: {error}") from error

@@ -1,0 +1,12 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def samples():
+    """The folder of real click logs, which are not ours to distribute."""
+    if not os.environ.get("HOTSET_SAMPLES"):
+        pytest.skip("HOTSET_SAMPLES does not name the folder of real click logs")
+    return Path(os.environ["HOTSET_SAMPLES"]).resolve()

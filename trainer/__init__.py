@@ -1,0 +1,1 @@
+"""A dataset to batches, and to a model."""
