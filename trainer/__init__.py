@@ -1,1 +1,65 @@
-"""A dataset to batches, and to a model."""
+"""A dataset to batches, and to a model. The names below are public; the modules are not.
+
+`ShardReader` and `Batch` work without torch. The rest is imported on first use.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hotset.schemas import HotsetError
+from hotset.trainer.errors import RunError
+from hotset.trainer.reading.batch import Batch
+from hotset.trainer.reading.reader import ShardReader
+from hotset.trainer.settings import Settings, Skipping
+
+if TYPE_CHECKING:
+    from hotset.trainer.embedding.layer import HotEmbedding
+    from hotset.trainer.reading.adapters import to_dlrm, to_torchrec, torchrec_tables
+    from hotset.trainer.reading.dataset import ShardDataset
+    from hotset.trainer.serving import predict, save_tables
+    from hotset.trainer.skipping.skipper import Skipper
+    from hotset.trainer.training.loop import fit
+
+__all__ = [
+    "Batch",
+    "HotEmbedding",
+    "RunError",
+    "Settings",
+    "ShardDataset",
+    "ShardReader",
+    "Skipper",
+    "Skipping",
+    "fit",
+    "predict",
+    "save_tables",
+    "to_dlrm",
+    "to_torchrec",
+    "torchrec_tables",
+]
+
+_HOMES = {
+    "HotEmbedding": "embedding.layer",
+    "ShardDataset": "reading.dataset",
+    "Skipper": "skipping.skipper",
+    "fit": "training.loop",
+    "predict": "serving",
+    "save_tables": "serving",
+    "to_dlrm": "reading.adapters",
+    "to_torchrec": "reading.adapters",
+    "torchrec_tables": "reading.adapters",
+}
+
+if not TYPE_CHECKING:  # or type checkers would accept any name
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        except ModuleNotFoundError as error:
+            if error.name not in ("torch", "safetensors"):
+                raise
+            raise HotsetError(
+                f"`{name}` needs {error.name}, which is not installed. Install hotset with its [train] "
+                'extra: pip install ".[train]" in a checkout.'
+            ) from None

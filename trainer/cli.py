@@ -1,0 +1,177 @@
+"""The `hotset-train` command. It only parses and prints; torch is imported once a command needs it."""
+
+import os
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from hotset import trainer
+from hotset.schemas import HotsetError
+from hotset.trainer import settings
+from hotset.trainer.settings import Settings, Skipping
+
+app = typer.Typer(
+    help="Train DLRM on a hotset dataset.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Dataset = Annotated[
+    str, typer.Argument(metavar="DATASET", help="A folder or URL made by `hotset preprocess`.")
+]
+RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A folder made by `hotset-train fit`.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+
+
+def _option(panel: str, text: str, choices: Any = None, **more: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel=panel, metavar=choices and "|".join(choices), **more)
+
+
+@app.command()
+def fit(
+    dataset: Dataset,
+    out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the checkpoint, log and metrics.")],
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from RUN's checkpoint.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in RUN.")] = False,
+    checkpoint_seconds: Annotated[
+        float | None,
+        typer.Option(min=0, help="Least time between checkpoints.", show_default="by their cost"),
+    ] = None,
+    checks: Annotated[
+        int, typer.Option(help="Stops in an epoch to log, measure staleness and checkpoint.")
+    ] = Settings.checks,
+    model: Annotated[str, _option("Model", "The DLRM's shape.", settings.PRESETS)] = Settings.model,
+    embedding_dim: Annotated[int | None, _option("Model", "Overrides the shape's.")] = None,
+    layer_norm: Annotated[bool, _option("Model", "LayerNorm before the interaction.")] = False,
+    optimizer: Annotated[
+        str, _option("Learning", "For all weights.", settings.LEARNING_RATES)
+    ] = Settings.optimizer,
+    lr: Annotated[
+        float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, sgd 0.1")
+    ] = None,
+    batch_size: Annotated[
+        int, _option("Learning", "Samples in a step, for each rank.")
+    ] = Settings.batch_size,
+    epochs: Annotated[
+        int, _option("Learning", "In all, those before a --resume included.")
+    ] = Settings.epochs,
+    seed: Annotated[
+        int, _option("Learning", "For the first weights, shuffling and skipping.")
+    ] = Settings.seed,
+    order: Annotated[str, _option("Learning", "Of hot and cold samples.", settings.ORDERS)] = Settings.order,
+    skip: Annotated[
+        str | None,
+        _option("Skipping", "What to skip.", settings.SKIP_MODES, show_default="stale; hybrid: off"),
+    ] = None,
+    skip_share: Annotated[
+        float, _option("Skipping", "Of the hot samples after the warm-up.")
+    ] = Skipping.share,
+    skip_rule: Annotated[
+        str, _option("Skipping", "Ours, or Slipstream's.", settings.SKIP_RULES)
+    ] = Skipping.rule,
+    skip_drift: Annotated[
+        str, _option("Skipping", "How a row's move is sized.", settings.DRIFTS)
+    ] = Skipping.drift,
+    skip_alpha: Annotated[
+        int | None, _option("Skipping", "Stale rows that make a sample stale.", show_default="by the rule")
+    ] = None,
+    skip_guard: Annotated[
+        bool, _option("Skipping", "Skip less when validation loss rises.")
+    ] = Skipping.guard,
+    placement: Annotated[
+        str, _option("Hardware", "Where rows live.", settings.PLACEMENTS)
+    ] = Settings.placement,
+    device: Annotated[str, _option("Hardware", "auto, cpu, cuda or cuda:N.")] = Settings.device,
+    precision: Annotated[str, _option("Hardware", "Of the MLPs.", settings.PRECISIONS)] = Settings.precision,
+    compile: Annotated[bool, _option("Hardware", "Run the model through torch.compile.")] = False,
+    staging_rows: Annotated[
+        int, _option("Hardware", "Cold rows on the device at once.")
+    ] = Settings.staging_rows,
+) -> None:
+    """Train a DLRM, and evaluate it on the held-out splits."""
+    skipping = Skipping(
+        mode=skip or Settings(placement=placement).skipping.mode,
+        share=skip_share,
+        rule=skip_rule,
+        drift=skip_drift,
+        alpha=skip_alpha,
+        guard=skip_guard,
+    )
+    chosen = Settings(
+        model=model,
+        embedding_dim=embedding_dim,
+        layer_norm=layer_norm,
+        optimizer=optimizer,
+        lr=lr,
+        batch_size=batch_size,
+        epochs=epochs,
+        seed=seed,
+        order=order,
+        skip=skipping,
+        checks=checks,
+        placement=placement,
+        device=device,
+        precision=precision,
+        compile=compile,
+        staging_rows=staging_rows,
+    )
+    metrics = trainer.fit(
+        dataset,
+        out,
+        chosen,
+        resume=resume,
+        overwrite=overwrite,
+        checkpoint_seconds=checkpoint_seconds,
+        progress=True,
+    )
+    if os.environ.get("RANK", "0") == "0":
+        print(_summary(metrics, out))
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    dataset: Dataset,
+    out: Annotated[str, typer.Option(metavar="FILE.parquet", help="Gets the columns row and probability.")],
+    split: Annotated[str, typer.Option(help="train, validation or test.")] = "test",
+    device: Device = "auto",
+) -> None:
+    """Score a split, labelled or not."""
+    samples = trainer.predict(run, dataset, out, split=split, device=device)
+    print(f"Wrote {samples:,} predictions to {out}")
+
+
+@app.command()
+def tables(
+    run: RunFolder,
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="Gets <table>.npy for each table.")],
+) -> None:
+    """Save the trained embedding tables as plain NumPy files."""
+    print(f"Wrote {len(trainer.save_tables(run, out))} tables to {out}")
+
+
+def _summary(metrics: dict[str, Any], out: str) -> str:
+    names = ("auc", "log_loss", "accuracy", "calibration")
+    lines = [
+        f"Trained on {metrics['samples_trained']:,} samples and skipped {metrics['samples_skipped']:,}, "
+        f"at {metrics['samples_per_second']:,.0f} samples/s on {metrics['device']}."
+    ]
+    for split in ("validation", "test"):
+        whole = metrics[split]
+        for title, part in ((split, whole), ("  hot", whole["hot"]), ("  cold", whole["cold"])):
+            if part["samples"]:
+                figures = "".join(f"{'-':>13}" if part[n] is None else f"{part[n]:13.4f}" for n in names)
+                lines.append(f"{title:<11}{part['samples']:>12,}{figures}")
+    if len(lines) > 1:
+        lines.insert(1, f"{'samples':>23}" + "".join(f"{name.replace('_', ' '):>13}" for name in names))
+    return "\n".join([*lines, f"The checkpoint, log.jsonl and metrics.json are in {out}"])
+
+
+def main() -> None:
+    try:
+        app(prog_name="hotset-train")
+    except HotsetError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

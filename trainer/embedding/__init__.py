@@ -1,0 +1,1 @@
+"""The embedding tables: where their rows live, and how they are looked up, updated and moved."""

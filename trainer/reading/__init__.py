@@ -1,0 +1,1 @@
+"""Shards to batches. Only `dataset` and `adapters` need torch."""

@@ -1,0 +1,129 @@
+"""The options of a run, checked when built. Nothing here needs torch."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hotset.schemas import SettingsError
+
+PLACEMENTS = ("staged", "fae", "hybrid", "resident")
+ORDERS = ("interleaved", "mixed", "adaptive")
+SKIP_MODES = ("stale", "stale-updates", "random", "off")
+SKIP_RULES = ("weighted", "paper")
+DRIFTS = ("max", "l2")
+PRECISIONS = ("tf32", "bf16", "fp32")
+LEARNING_RATES = {"adagrad": 0.01, "sgd": 0.1}
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A DLRM's embedding size, and the hidden layers of its bottom and top MLPs."""
+
+    dim: int
+    bottom: tuple[int, ...]
+    top: tuple[int, ...]
+
+
+PRESETS = {
+    "kaggle": Shape(16, (512, 256, 64), (512, 256)),
+    "terabyte": Shape(64, (512, 256), (512, 512, 256)),
+    "avazu": Shape(16, (512, 256, 64), (512, 256)),
+    "small": Shape(16, (64,), (64,)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skipping:
+    """What is skipped once rows have gone stale. docs/skipping.md describes each option."""
+
+    mode: str = "stale"
+    share: float = 0.3
+    rule: str = "weighted"
+    drift: str = "max"
+    alpha: int | None = None
+    guard: bool = True
+
+    def __post_init__(self) -> None:
+        one_of("--skip", self.mode, SKIP_MODES)
+        one_of("--skip-rule", self.rule, SKIP_RULES)
+        one_of("--skip-drift", self.drift, DRIFTS)
+        if not 0 <= self.share < 1:
+            raise SettingsError(f"--skip-share is {self.share}, but must be at least 0 and below 1.")
+        at_least(1, **{"--skip-alpha": self.alpha})
+
+    @property
+    def active(self) -> bool:
+        return self.mode != "off" and self.share > 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The options of `fit`. docs/training.md describes each."""
+
+    model: str = "kaggle"
+    embedding_dim: int | None = None
+    layer_norm: bool = False
+    optimizer: str = "adagrad"
+    lr: float | None = None
+    batch_size: int = 1024
+    epochs: int = 1
+    seed: int = 0
+    order: str = "interleaved"
+    skip: Skipping | None = None
+    checks: int = 10
+
+    # On the same batches these change the result only by rounding.
+    placement: str = "staged"
+    device: str = "auto"
+    precision: str = "tf32"
+    compile: bool = False
+    staging_rows: int = 1 << 19
+
+    def __post_init__(self) -> None:
+        one_of("--model", self.model, list(PRESETS))
+        one_of("--optimizer", self.optimizer, list(LEARNING_RATES))
+        one_of("--order", self.order, ORDERS)
+        one_of("--placement", self.placement, PLACEMENTS)
+        one_of("--precision", self.precision, PRECISIONS)
+        counts = ("embedding_dim", "batch_size", "epochs", "checks", "staging_rows")
+        at_least(1, **{flag(name): getattr(self, name) for name in counts})
+        at_least(0, **{"--seed": self.seed})
+        learning_rate(self.optimizer, self.lr)
+        if self.placement == "fae" and self.order == "mixed":
+            raise SettingsError("--placement fae needs pure batches: use --order interleaved or adaptive.")
+        if self.placement == "hybrid" and self.skipping.active:
+            raise SettingsError(
+                f"--skip {self.skipping.mode} needs hot rows on the device, and --placement hybrid keeps "
+                "none there. Use --skip off or another placement."
+            )
+
+    @property
+    def skipping(self) -> Skipping:
+        return self.skip or Skipping(mode="off" if self.placement == "hybrid" else "stale")
+
+    @property
+    def shape(self) -> Shape:
+        preset = PRESETS[self.model]
+        return Shape(self.embedding_dim or preset.dim, preset.bottom, preset.top)
+
+
+def learning_rate(optimizer: str, lr: float | None) -> float:
+    one_of("--optimizer", optimizer, list(LEARNING_RATES))
+    if lr is not None and not 0 < lr < math.inf:
+        raise SettingsError(f"--lr is {lr}, but must be a finite number above 0.")
+    return lr or LEARNING_RATES[optimizer]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def one_of(name: str, value: str, known: Sequence[str]) -> None:
+    if value not in known:
+        raise SettingsError(f"{name} is {value!r}, but must be one of: {', '.join(known)}.")
+
+
+def at_least(least: int, **numbers: int | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and number < least:
+            raise SettingsError(f"{name} is {number}, but must be at least {least}.")

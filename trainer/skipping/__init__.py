@@ -1,0 +1,1 @@
+"""Finding stale rows, and skipping the work spent on them."""

@@ -1,0 +1,106 @@
+"""What a run tells: progress on standard error, and in its folder log.jsonl and metrics.json."""
+
+import contextlib
+import fcntl
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from hotset.schemas import storage
+from hotset.trainer.errors import RunError
+from hotset.trainer.training import checkpoint
+
+LOG = "log.jsonl"
+METRICS = "metrics.json"
+_LOCK = ".hotset-run"
+
+
+@contextlib.contextmanager
+def claimed(run: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
+    """Hold the run's folder against other runs. The lock dies with the process; its file marks the folder."""
+    found = [name for name in (checkpoint.INDEX, LOG, METRICS) if (run / name).exists()]
+    if found and not (run / _LOCK).exists():
+        if checkpoint.INDEX not in found:
+            raise RunError(f"{run} has a {found[0]} that hotset did not write. Choose another --out.")
+        checkpoint.read_index(run)
+    if checkpoint.INDEX in found and not (resume or overwrite):
+        raise RunError(
+            f"{run} already holds a run. Pass --resume to go on with it, or --overwrite to start over."
+        )
+    with writing(run):
+        run.mkdir(parents=True, exist_ok=True)
+        lock = (run / _LOCK).open("a")
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RunError(
+                f"Another run is writing to {run}. Wait for it, or choose another --out."
+            ) from None
+        yield
+
+
+@contextlib.contextmanager
+def writing(place: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"{place} cannot be written: {error.strerror or error}.") from error
+
+
+class Journal:
+    """With no folder it writes no file, which suits every rank but the first."""
+
+    def __init__(self, run: Path | None, *, progress: bool) -> None:
+        self.notes: list[str] = []
+        self._run, self._next_update = run, 0.0
+        self._console = Console(stderr=True, quiet=not (progress and run), highlight=False, soft_wrap=True)
+        self._bar = Progress(
+            *(TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        )
+
+    @contextlib.contextmanager
+    def training(self, *, steps: int, done: int, afresh: bool) -> Iterator[None]:
+        if self._run:
+            with writing(self._run):
+                (self._run / METRICS).unlink(missing_ok=True)
+                if afresh:
+                    (self._run / LOG).unlink(missing_ok=True)
+                    (self._run / checkpoint.INDEX).unlink(missing_ok=True)  # or --resume would take it up
+                checkpoint.sweep(self._run)
+        self._task = self._bar.add_task("training", total=steps, completed=done)
+        with contextlib.nullcontext() if self._bar.disable else self._bar:
+            yield
+
+    def advance(self, done: int) -> None:
+        if time.monotonic() > self._next_update:
+            self._bar.update(self._task, completed=done)
+            self._next_update = time.monotonic() + 0.2
+
+    def say(self, line: str) -> None:
+        self._console.print(line, markup=False)
+
+    def note(self, text: str) -> None:
+        """Something that the user did not ask for, and should know."""
+        self.notes.append(text)
+        self.say(f"Note: {text}")
+
+    def log(self, event: str, **fields: Any) -> None:
+        if self._run:
+            with writing(self._run / LOG), (self._run / LOG).open("a") as file:
+                file.write(json.dumps({"event": event, "time": round(time.time(), 3), **fields}) + "\n")
+
+    def conclude(self, metrics: dict[str, Any]) -> None:
+        self.log("end", **{name: metrics[name] for name in ("samples_trained", "validation", "test")})
+        if self._run:
+            with writing(self._run / METRICS):
+                storage.write(str(self._run / METRICS), json.dumps(metrics, indent=1).encode() + b"\n")
