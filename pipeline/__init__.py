@@ -1,1 +1,33 @@
-"""Raw logs to a dataset."""
+"""Raw logs to datasets, and their reports. Each function does what the command of its name does.
+
+The names below are public; the modules are not. They load on first use, so that `hotset --help` is quick.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hotset.pipeline.exporting import export
+    from hotset.pipeline.preprocessing import preprocess
+    from hotset.pipeline.report.coverage import Coverage
+    from hotset.pipeline.reworking import apply, rebudget
+    from hotset.pipeline.synthesis import synth
+    from hotset.pipeline.verifying import verify
+
+__all__ = ["Coverage", "apply", "export", "preprocess", "rebudget", "synth", "verify"]
+
+_MODULES = {
+    "Coverage": "report.coverage",
+    "apply": "reworking",
+    "export": "exporting",
+    "preprocess": "preprocessing",
+    "rebudget": "reworking",
+    "synth": "synthesis",
+    "verify": "verifying",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -28,6 +28,11 @@ def as_arrow(values: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
+def as_numpy(array: pa.Array) -> NDArray[Any]:
+    """The reverse, for numbers without nulls. `to_numpy` would import pandas too."""
+    return np.from_dlpack(array)
+
+
 def store(dataset: str, path: str, content: pa.Buffer) -> str:
     """Write one of a dataset's files, and return its checksum."""
     storage.write(f"{dataset}/{path}", memoryview(content))

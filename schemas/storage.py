@@ -19,6 +19,12 @@ def locate(path: PathLike) -> str:
     return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
 
 
+def resolve(path: PathLike) -> str:
+    """Like `locate`, and through symbolic links."""
+    location = locate(path)
+    return os.path.realpath(location) if is_local(location) else location
+
+
 def is_local(location: str) -> bool:
     return "://" not in location
 
@@ -96,6 +102,11 @@ def list_files(folder: str) -> dict[str, int]:
         for name, info in found
         if name.startswith(prefix) and not name.endswith("/")
     }
+
+
+def remove_file(location: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(location) if is_local(location) else filesystem(location).rm_file(location)
 
 
 def remove_folder(folder: str) -> None:

@@ -1,0 +1,195 @@
+"""The `hotset` command. Each option is the keyword argument of the same name in `hotset.pipeline`."""
+
+import importlib.metadata
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from hotset import pipeline
+from hotset.pipeline.report.summary import gist, summarize
+from hotset.schemas.errors import HotsetError
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+Dataset = Annotated[str, Argument(metavar="DATASET", help="A dataset's folder or URL.")]
+Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Log files, folders, globs or URLs.")]
+Out = Annotated[str, Option(metavar="FOLDER", help="Where to write.")]
+HotBudget = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE|SHARE",
+        help="GPU memory for hot rows, such as 256MiB, or a share of all rows, such as 6.8%.",
+    ),
+]
+TargetHotShare = Annotated[
+    float | None,
+    Option(metavar="SHARE", help="Instead, find the smallest budget that makes this share of samples hot."),
+]
+OnBadRow = Annotated[
+    str, Option(metavar="error|skip", help="`skip` saves bad rows, with their reasons, beside the report.")
+]
+PadShortRows = Annotated[
+    bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Threads. [default: one for each core]")]
+Memory = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="A cap for the whole run. [default: 3/4 of the machine's or container's]"),
+]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
+Scratch = Annotated[
+    str | None, Option(metavar="FOLDER", help="Where to keep work in progress. [default: beside --out]")
+]
+Seed = Annotated[int, Option(metavar="N", help="Seeds what is drawn at random.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"hotset {importlib.metadata.version('hotset')}")
+        raise typer.Exit
+
+
+@app.callback()
+def hotset(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Click logs to hot and cold Parquet shards."""
+
+
+@app.command()
+def preprocess(
+    context: typer.Context,
+    inputs: Inputs,
+    out: Out,
+    schema: Annotated[
+        str, Option(metavar="NAME|FILE.toml", help="criteo, criteo-encoded, avazu or your own.")
+    ] = "criteo",
+    hot_budget: HotBudget = None,
+    target_hot_share: TargetHotShare = None,
+    embedding_dim: Annotated[int, Option(metavar="N", help="A row takes 4 bytes for each dimension.")] = 16,
+    selection: Annotated[
+        str, Option(metavar="samples|frequency|fae", help="How hot rows are picked.")
+    ] = "samples",
+    holdout: Annotated[
+        str | None,
+        Option(
+            metavar="SHARE|PATH",
+            help="The input's tail, or a file, to halve into validation and test. [default: 1/7]",
+        ),
+    ] = None,
+    validation: Annotated[
+        list[str] | None, Option(metavar="PATH", help="The validation split's own files.")
+    ] = None,
+    test: Annotated[list[str] | None, Option(metavar="PATH", help="The test split's own files.")] = None,
+    min_count: Annotated[int, Option(metavar="N", help="Rarer values share the unseen id.")] = 1,
+    max_table_rows: Annotated[
+        int | None, Option(metavar="N", help="So do a table's rarest, beyond N rows.")
+    ] = None,
+    on_bad_row: OnBadRow = "error",
+    pad_short_rows: PadShortRows = False,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    scratch: Scratch = None,
+) -> None:
+    """Turn raw logs into a dataset of hot and cold shards. The hot budget is 256MiB unless given."""
+    pipeline.preprocess(
+        **context.params | {"validation": validation or None, "test": test or None}, progress=True
+    )
+    _summarize(out)
+
+
+@app.command()
+def report(dataset: Dataset) -> None:
+    """Print the gist of a dataset's coverage report."""
+    print(gist(pipeline.Coverage.load(dataset), dataset.rstrip("/")))
+
+
+@app.command()
+def verify(dataset: Dataset, workers: Workers = None, memory: Memory = None) -> None:
+    """Check a dataset from its files alone, and name each fault."""
+    if faults := pipeline.verify(dataset, workers=workers, memory=memory, progress=True):
+        raise HotsetError(
+            "\n".join([f"{dataset} has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults])
+        )
+    print(f"{dataset} is sound: checksums, ids, samples, counts and the report's figures all agree.")
+
+
+@app.command()
+def rebudget(
+    context: typer.Context,
+    dataset: Dataset,
+    out: Out,
+    hot_budget: HotBudget = None,
+    target_hot_share: TargetHotShare = None,
+    embedding_dim: Annotated[int | None, Option(metavar="N", help="[default: the dataset's]")] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    scratch: Scratch = None,
+) -> None:
+    """Make a dataset with another hot set and the same ids, without the raw logs."""
+    pipeline.rebudget(**context.params, progress=True)
+    _summarize(out)
+
+
+@app.command()
+def apply(
+    context: typer.Context,
+    dataset: Dataset,
+    inputs: Inputs,
+    out: Out,
+    on_bad_row: OnBadRow = "error",
+    pad_short_rows: PadShortRows = False,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    scratch: Scratch = None,
+) -> None:
+    """Encode new logs, labelled or not, with a dataset's vocabulary and hot set."""
+    pipeline.apply(**context.params, progress=True)
+    _summarize(out)
+
+
+@app.command()
+def export(
+    dataset: Dataset,
+    out: Out,
+    format: Annotated[str, Option(metavar="torchrec|dlrm|hugectr", help="Whose files to write.")],
+) -> None:
+    """Write a dataset as the files that another trainer takes."""
+    print(*pipeline.export(dataset, out, format=format), sep="\n")
+
+
+@app.command()
+def synth(
+    rows: Annotated[int, Option(metavar="N", help="How many lines.")],
+    out: Annotated[str, Option(metavar="FILE", help="Gzipped if it ends in .gz.")],
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Generate a log in the shape of Criteo's Kaggle data."""
+    pipeline.synth(out, rows=rows, seed=seed, overwrite=overwrite)
+    print(f"Wrote {rows:,} generated rows to {out}")
+
+
+def _summarize(out: str) -> None:
+    print(summarize(pipeline.Coverage.load(out), out.rstrip("/")))
+
+
+def main() -> None:
+    try:
+        app(prog_name="hotset")
+    except (HotsetError, OSError) as error:
+        sys.exit(f"hotset: {error}")

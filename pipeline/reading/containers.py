@@ -1,0 +1,129 @@
+"""Compression and archives, told by their content and read as streams. Nothing is ever unpacked to disk."""
+
+import bz2
+import contextlib
+import io
+import lzma
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+from isal import igzip, isal_zlib
+
+from hotset.schemas import storage
+from hotset.schemas.errors import InputError
+
+Stream = io.BufferedReader
+
+_MAGIC = {
+    "gzip": rb"\x1f\x8b",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+    "zip": rb"PK(\x03\x04|\x05\x06)",
+    "parquet": rb"PAR1[\x00-\x08\x0e-\x1f]",
+    "tar": rb".{257}ustar(\x0000|  \x00)",
+}
+_DECOMPRESS: dict[str, Callable[[Any], Any]] = {
+    "gzip": lambda file: igzip.IGzipFile(fileobj=file),
+    "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
+    "bz2": bz2.BZ2File,
+    "xz": lzma.LZMAFile,
+}
+_DAMAGE = (
+    EOFError,
+    OSError,
+    UnicodeError,
+    isal_zlib.error,
+    lzma.LZMAError,
+    pa.ArrowException,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
+
+class Adapter(io.RawIOBase):
+    """Makes a raw stream of anything with a `read`."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read, self._left = read, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._left = self._left or memoryview(self._read(len(buffer)))
+        size = min(len(buffer), len(self._left))
+        buffer[:size], self._left = self._left[:size], self._left[size:]
+        return size
+
+
+def buffered(read: Callable[[int], bytes]) -> Stream:
+    return io.BufferedReader(Adapter(read), 1 << 16)
+
+
+def container_of(stream: Stream) -> str | None:
+    head = stream.peek(512)
+    return next((name for name, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
+
+
+def decompressed(file: Any) -> tuple[Stream, list[str]]:
+    """A file without its layers of compression, and their names."""
+    stream, layers = buffered(file.read), list[str]()
+    while (layer := container_of(stream)) in _DECOMPRESS and len(layers) < 3:
+        stream = buffered(_DECOMPRESS[layer](stream).read)
+        layers.append(layer)
+    return stream, layers
+
+
+@contextlib.contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Turn whatever a damaged container raises into an error that names it."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"{name} cannot be read: {error}.") from error
+    except _DAMAGE as error:
+        raise InputError(f"{name} is cut off or damaged ({error}). Download or copy it again.") from error
+
+
+def members(location: str, only: int | None = None) -> Iterator[tuple[int, str, Any, list[str]]]:
+    """Each member's index, name, raw stream and containers. A file that is no archive has one, named ""."""
+    with storage.open_read(location) as file:
+        stream, layers = decompressed(file)
+        kind = container_of(stream)
+        if kind == "zip" and not layers:
+            yield from _zip_members(location, file, only)
+        elif kind == "tar":
+            with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+                for index, entry in enumerate(archive):
+                    if entry.islnk() or entry.issym():
+                        raise InputError(
+                            f"{location} holds a link, {entry.name}. Unpack it, and name the logs."
+                        )
+                    if entry.isfile() and only in (None, index):
+                        yield index, entry.name, archive.extractfile(entry), [*layers, "tar"]
+                ended = archive.fileobj.tell() - archive.offset >= tarfile.BLOCKSIZE
+            # tarfile takes a missing or damaged header for the end, and gzip's checksum comes last.
+            if not ended or any(rest.strip(b"\0") for rest in iter(lambda: stream.read(1 << 20), b"")):
+                raise tarfile.ReadError("it does not end as a tar archive does")
+        else:
+            yield 0, "", stream, layers
+
+
+def _zip_members(location: str, file: Any, only: int | None) -> Iterator[tuple[int, str, Any, list[str]]]:
+    with zipfile.ZipFile(file) as archive:
+        if "xl/workbook.xml" in archive.namelist():
+            raise InputError(f"{location} is an Excel workbook. Save it as CSV, with the ids as text.")
+        for index, entry in enumerate(archive.infolist()):
+            if not entry.is_dir() and only in (None, index):
+                try:
+                    member = archive.open(entry)
+                except RuntimeError as error:  # encrypted, or compressed in a way that Python lacks
+                    raise InputError(f"{location} cannot be streamed: {error}. Unpack it first.") from error
+                yield index, entry.filename, member, ["zip"]

@@ -1,0 +1,153 @@
+"""Parquet to batches. Strings go through the same kernels and plain parser as text does."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from hotset.pipeline import values
+from hotset.pipeline.reading import containers, form, kernels, plain
+from hotset.pipeline.reading.batch import Batch
+from hotset.pipeline.reading.form import BadForm, Form
+from hotset.schemas import storage
+from hotset.schemas.logs import LogColumn, LogSchema
+
+_READ_CELLS = 1 << 20
+
+
+def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
+    """A file's form, and the rows in each of its row groups."""
+    with _open(location) as file:
+        fields = list(file.schema_arrow)
+        form.check_width(len(fields))
+        head = [column.to_pylist() for batch in _first(file.iter_batches(40)) for column in batch.columns]
+        rows = [[_as_cell(value) for value in row] for row in zip(*head, strict=True)]
+        found = form.match_columns([field.name for field in fields], rows, schema)
+        for field, slot in zip(fields, found.slots, strict=True):
+            if slot >= 0:
+                _check_type(field, schema.columns[slot])
+        sizes = tuple(file.metadata.row_group(index).num_rows for index in range(file.num_row_groups))
+    return replace(found, header=tuple(field.name for field in fields)), sizes
+
+
+def read_parquet(location: str, layout: Form, row_groups: range, batch: Batch) -> Iterator[None]:
+    """Read row groups from `batch.cursor` on. Yields whenever the batch is full, for the caller to clear it."""
+    wanted = {
+        name: slot
+        for name, slot in zip(layout.header, layout.slots, strict=True)
+        if slot >= 0 and batch.schema.columns[slot].role != "ignore"
+    }
+    skip = batch.cursor
+    for table in _tables(location, row_groups, list(wanted), batch.heap_bytes // 4):
+        done = min(skip, table.num_rows)
+        skip -= done
+        while done < table.num_rows:
+            if not batch.room:
+                yield
+            part = table.slice(done, batch.room)
+            _append(batch, {slot: part.column(name) for name, slot in wanted.items()}, part.num_rows)
+            done += part.num_rows
+            batch.cursor += part.num_rows
+
+
+def text_keys(
+    texts: pa.Array, column: LogColumn, keys: NDArray[np.uint64], heap: NDArray[np.uint8], used: int
+) -> int:
+    """Parse an array of strings into `keys`, and return how much of the heap is then used."""
+    offsets, text = values.text_buffers(texts)
+    padded = np.concatenate([text, np.zeros(kernels.PADDING, np.uint8)])
+    return kernels.parse_column(padded, offsets, kernels.kind_of(column), keys, heap, used)
+
+
+@contextlib.contextmanager
+def _open(location: str) -> Iterator[pq.ParquetFile]:
+    with (
+        pa.OSFile(location)
+        if storage.is_local(location)
+        else storage.open_read(location, read_ahead=False) as file
+    ):
+        yield pq.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
+
+
+def _first(batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    return [batch for _, batch in zip(range(1), batches, strict=False)]
+
+
+def _tables(location: str, row_groups: range, names: list[str], most_bytes: int) -> Iterator[pa.RecordBatch]:
+    with containers.blaming(location), _open(location) as file:
+        for index in row_groups:
+            group = file.metadata.row_group(index)
+            rows = min(
+                _READ_CELLS // len(names), most_bytes * group.num_rows // max(group.total_byte_size, 1)
+            )
+            yield from file.iter_batches(max(rows, 64), [index], names, use_threads=False)
+
+
+def _check_type(field: pa.Field, column: LogColumn) -> None:
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if pa.types.is_nested(kind) and column.role != "ignore":
+        raise BadForm(f"has {kind} in the column {field.name}, and hotset reads one value from each column")
+    if column.type == "hex" and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        raise BadForm(
+            f"has numbers in the column {field.name}, where the schema expects hex strings. If it is already "
+            'encoded, use --schema criteo-encoded, or the type "integer" in a schema of your own'
+        )
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return "" if value is None else str(value)
+
+
+def _append(batch: Batch, arrays: dict[int, pa.Array], rows: int) -> None:
+    keys = batch.keys[:, batch.samples : batch.samples + rows]
+    faults: dict[int, plain.BadRow] = {}
+    for slot, array in arrays.items():
+        array = arrays[slot] = _convert(array, batch, slot, keys[slot])
+        for row in np.flatnonzero(keys[slot] == kernels.DOUBT).tolist():
+            try:
+                value = plain.read_value(_as_cell(array[row].as_py()), batch.schema.columns[slot])
+                keys[slot, row] = batch.key_of(value, slot)
+            except plain.BadRow as fault:
+                faults.setdefault(row, fault)
+    done = 0
+    for row in [*sorted(faults), rows]:
+        batch.samples += row - done
+        batch.lines += row - done
+        if row < rows:
+            batch.reject(faults[row], "\t".join(_as_cell(array[row].as_py()) for array in arrays.values()))
+        done = row + 1
+    if faults:
+        keys[:, : rows - len(faults)] = np.delete(keys, list(faults), axis=1)
+
+
+def _convert(array: pa.Array, batch: Batch, slot: int, keys: NDArray[np.uint64]) -> pa.Array:
+    """Fill `keys`, with DOUBT where the plain parser must decide. Returns the array for it to look at."""
+    column = batch.schema.columns[slot]
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if column.role != "categorical" and (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+        numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0
+        if column.role == "label":
+            sure = (numbers == 0) | (numbers == 1)
+        else:
+            sure = (np.abs(numbers) < 1e38) & ((column.type == "float") | (numbers == np.rint(numbers)))
+        absent = np.isnan(numbers) & (column.role == "dense")
+        keys[:] = np.where(sure, numbers.view(np.uint64), np.where(absent, kernels.MISSING, kernels.DOUBT))
+        return array
+    if array.type not in (pa.string(), pa.binary(), pa.large_binary()):
+        array = array.cast(pa.large_binary() if "binary" in str(array.type) else pa.large_string())
+    array = array.view(pa.binary() if array.type in (pa.string(), pa.binary()) else pa.large_binary())
+    batch.reserve(array.nbytes)
+    batch.used = text_keys(array, column, keys, batch.heap, batch.used)  # a null has no bytes, so is missing
+    if column.type == "string":
+        try:
+            array.cast(pa.large_string())
+        except pa.ArrowInvalid:  # some of it is not UTF-8
+            keys[:] = kernels.DOUBT
+    return array

@@ -1,0 +1,136 @@
+"""The plain parser: the one authority on what a field means, and on why a line is bad."""
+
+import functools
+import re
+import struct
+
+from hotset.schemas.logs import LogColumn
+
+Value = int | float | str | None
+
+MAX_LINE_BYTES = 1 << 20
+MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
+
+MISSING_KEY = 0xFFF8_5EED_0000_0001
+"""Stands for a missing value among 64-bit keys. As a float it is a NaN, so no number collides with it."""
+
+SIGN_BIT = 1 << 63
+_FLOAT32_MAX = 3.4e38
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_INTEGER = re.compile(r"([+-]?\d{1,40})(\.0*)?", re.ASCII)
+_HEX = re.compile(r"[0-9a-fA-F]+")
+_SPREADSHEET = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
+
+
+class BadRow(Exception):
+    """Why a line cannot be a sample."""
+
+    def __init__(self, cause: str, column: str | None = None) -> None:
+        super().__init__(cause, column)
+        self.cause, self.column = cause, column
+
+
+def split_line(line: str, delimiter: str, *, quoted: bool) -> list[str]:
+    if not quoted or '"' not in line:
+        return line.split(delimiter)
+    cells: list[str] = []
+    position = 0
+    while position <= len(line):
+        if not (match := _cell_pattern(delimiter).match(line, position)):
+            raise BadRow(
+                f"field {len(cells) + 1} opens a quote that does not close at its end. A field cannot hold a "
+                "line break; if quotes are plain characters in this log, put `quoted = false` in its schema"
+            )
+        cells.append(match[0] if match[1] is None else match[1].replace('""', '"'))
+        position = match.end() + 1
+    return cells
+
+
+@functools.cache
+def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+    mark = re.escape(delimiter)
+    return re.compile(rf'"((?:[^"]|"")*+)"(?={mark}|\Z)|(?!")[^{mark}]*')
+
+
+def read_value(cell: str, column: LogColumn) -> Value:
+    """A field's value, or None where it is missing."""
+    try:
+        if column.role == "ignore":
+            return None
+        if column.type == "string":
+            return _string(cell)
+        text = cell.strip(" \xa0\ufeff")
+        if column.role == "label":
+            return _label(text)
+        if not text or (text.isascii() and text.lower() in MISSING_WORDS):
+            return None
+        if column.role == "dense":
+            return _number(text, whole=column.type == "integer")
+        value = _hex(text, column.digits) if column.type == "hex" else _integer(text)
+        if key_of(value, column) == MISSING_KEY:
+            raise ValueError('is reserved for missing values; give the column the type "string"')
+        return value
+    except ValueError as error:
+        raise BadRow(f"{cell[:40]!r} {error}", column.name) from None
+
+
+def key_of(value: int | float | None, column: LogColumn) -> int:
+    """A value as 64 bits. Categorical keys sort as their values do."""
+    if value is None:
+        return MISSING_KEY
+    if column.role == "categorical":
+        return int(value) + (SIGN_BIT if column.type == "integer" else 0)
+    return int.from_bytes(struct.pack("<d", value + 0.0), "little")
+
+
+def _label(text: str) -> float:
+    if text.lower() in ("false", "true"):
+        return float(text.lower() == "true")
+    if not _NUMBER.fullmatch(text) or float(text) not in (0, 1):
+        raise ValueError("is not a label: it must be 0 or 1")
+    return float(text)
+
+
+def _number(text: str, *, whole: bool) -> float:
+    if not _NUMBER.fullmatch(text):
+        commas = _NUMBER.fullmatch(text.replace(",", ""))
+        hint = "; save the file with decimal points and no thousands separators" if commas else ""
+        raise ValueError(f"is not a number{hint}")
+    value = float(text)
+    if abs(value) > _FLOAT32_MAX:
+        raise ValueError("is too large for a 32-bit float")
+    if whole and not value.is_integer():
+        raise ValueError(
+            "is not a whole number. If the column is already scaled, use a schema that says so, "
+            "such as --schema criteo-encoded"
+        )
+    return value
+
+
+def _hex(text: str, digits: int) -> int:
+    if _SPREADSHEET.fullmatch(text):
+        raise ValueError(
+            "is an id that a spreadsheet turned into a number. It is lost: use the original file"
+        )
+    if not _HEX.fullmatch(text) or len(text) > digits:
+        raise ValueError(f"is not an id of up to {digits} hex digits")
+    return int(text, 16)
+
+
+def _integer(text: str) -> int:
+    match = _INTEGER.fullmatch(text)
+    if not match or not -SIGN_BIT <= int(match[1]) < SIGN_BIT:
+        raise ValueError('is not a 64-bit integer; a column of the type "string" takes any value')
+    return int(match[1])
+
+
+def _string(cell: str) -> str | None:
+    if "\0" in cell or "\r" in cell:
+        raise ValueError("holds a NUL or a carriage return, so the file is probably damaged")
+    try:
+        size = len(cell.encode())
+    except UnicodeEncodeError:
+        raise ValueError("is not UTF-8; save the file as UTF-8") from None
+    if size > MAX_LINE_BYTES:
+        raise ValueError(f"is longer than the limit of {MAX_LINE_BYTES:,} bytes")
+    return cell or None

@@ -1,0 +1,112 @@
+"""The report's figures, as report/coverage.json holds them. docs/hot-set.md explains each."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from hotset.schemas import layout, records, storage
+from hotset.schemas.errors import DatasetError
+from hotset.schemas.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Point:
+    """A hot set's size, and the shares of samples and of lookups that it holds."""
+
+    rows: int
+    bytes: int
+    hot_samples: float
+    hot_lookups: float | None
+
+
+@dataclass(frozen=True)
+class Group:
+    """A split or an input. `hot_share_without_unseen` counts a sample with an unseen id as cold."""
+
+    name: str
+    samples: int
+    hot_samples: int
+    hot_share: float | None
+    hot_share_without_unseen: float | None
+    hot_click_rate: float | None
+    cold_click_rate: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableCoverage:
+    """Shares are of the main split, except `rare_share` (train) and `unseen_share` (held-out samples).
+
+    Entry n of a histogram is for the values with 2^n to 2^(n + 1) - 1 training accesses.
+    """
+
+    name: str
+    rows: int
+    hot_rows: int
+    hit_rate: float
+    missing_share: float
+    rare_share: float | None
+    unseen_share: float | None
+    cold_samples: int
+    only_cold_samples: int
+    rows_by_count: tuple[int, ...]
+    lookups_by_count: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """FAE's threshold, and the size of its hot set: about `estimate` rows, within `margin`, and exactly `exact`."""
+
+    least_count: int
+    threshold: float
+    estimate: int
+    margin: int
+    exact: int
+
+
+@dataclass(frozen=True)
+class RejectedRow:
+    file: str
+    line: int
+    column: str | None
+    cause: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    """`split` is the main split: train, or test in what `apply` made. `chosen` is this dataset's hot set."""
+
+    split: str
+    selection: str
+    budget_rows: int
+    total_rows: int
+    chosen: Point
+    half_budget: Point | None
+    double_budget: Point
+    curve: tuple[Point, ...]
+    frequency_curve: tuple[Point, ...]
+    calibration: Calibration | None
+    splits: tuple[Group, ...]
+    inputs: tuple[Group, ...]
+    tables: tuple[TableCoverage, ...]
+    samples_by_cold_lookups: tuple[int, ...]
+    clipped_values: dict[str, int]
+    rejected_rows: int
+    rejected_examples: tuple[RejectedRow, ...]
+
+    @classmethod
+    def load(cls, dataset: storage.PathLike) -> "Coverage":
+        location = f"{storage.locate(dataset)}/{layout.COVERAGE_JSON}"
+        try:
+            return records.restore(cls, json.loads(storage.read(location)))
+        except (OSError, ValueError) as error:
+            Manifest.load(dataset)  # has the better message where there is no dataset at all
+            raise DatasetError(f"{location} is missing or damaged: {error}") from error
+
+    @property
+    def cold_lookups_per_cold_sample(self) -> float | None:
+        counts = self.samples_by_cold_lookups
+        return share(sum(n * samples for n, samples in enumerate(counts)), sum(counts[1:]))
+
+
+def share(part: Any, whole: Any) -> float | None:
+    return int(part) / int(whole) if whole else None

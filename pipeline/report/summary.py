@@ -1,0 +1,71 @@
+"""The report in words, for the terminal."""
+
+from hotset.pipeline.report.coverage import Coverage, Point
+from hotset.pipeline.units import format_bytes, format_share
+from hotset.schemas import layout
+
+
+def headline(coverage: Coverage) -> str:
+    chosen, samples = coverage.chosen, "training samples" if coverage.split == "train" else "samples"
+    size = f"{chosen.rows:,} of {coverage.total_rows:,} rows, {format_bytes(chosen.bytes)}"
+    if chosen.rows == coverage.total_rows:
+        return f"The budget holds every row ({size}), so 100.0% of {samples} are hot and there are no cold shards."
+    rows = format_share(chosen.rows / coverage.total_rows)
+    return f"{format_share(chosen.hot_samples)} of {samples} are hot, with {rows} of the rows ({size})."
+
+
+def summarize(coverage: Coverage, dataset: str) -> str:
+    """What a command says when it is done."""
+    samples = ", ".join(f"{group.samples:,} {group.name}" for group in coverage.splits)
+    lines = [f"Samples: {samples}.", headline(coverage)]
+    if coverage.rejected_rows:
+        lines.append(f"Skipped {coverage.rejected_rows:,} bad rows: see {dataset}/{layout.REJECTED}")
+    return "\n".join([*lines, f"Dataset: {dataset}", f"Report:  {dataset}/{layout.COVERAGE_HTML}"])
+
+
+def gist(coverage: Coverage, dataset: str) -> str:
+    """What `hotset report` prints."""
+    budgets = {"half": coverage.half_budget, "chosen": coverage.chosen, "twice": coverage.double_budget}
+    sections = [
+        _table(
+            ["budget", "rows", "size", "hot samples", "hot lookups"],
+            [[name, *_point(point)] for name, point in budgets.items() if point],
+        ),
+        _table(
+            ["split", "samples", "hot", "hot, unseen as cold"],
+            [
+                [
+                    g.name,
+                    f"{g.samples:,}",
+                    format_share(g.hot_share),
+                    format_share(g.hot_share_without_unseen),
+                ]
+                for g in coverage.splits
+            ],
+        ),
+    ]
+    if coldest := sorted((t for t in coverage.tables if t.cold_samples), key=lambda table: table.hit_rate)[
+        :5
+    ]:
+        rows = [[t.name, f"{t.rows:,}", f"{t.hot_rows:,}", format_share(t.hit_rate)] for t in coldest]
+        sections.append(_table(["coldest tables", "rows", "hot rows", "hit rate"], rows))
+    if found := coverage.calibration:
+        sections.append(
+            f"FAE estimated {found.estimate:,} ± {found.margin:,} hot rows; exactly there are {found.exact:,}."
+        )
+    return "\n\n".join([*sections, summarize(coverage, dataset)])
+
+
+def _point(point: Point) -> list[str]:
+    return [
+        f"{point.rows:,}",
+        format_bytes(point.bytes),
+        *map(format_share, (point.hot_samples, point.hot_lookups)),
+    ]
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in (header, *rows)
+    )

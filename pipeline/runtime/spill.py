@@ -1,0 +1,79 @@
+"""Scratch files of named arrays, of which a reader can fetch any slice, on a disk or an object store alike.
+
+A file is the length of its header, the header as JSON, and the arrays. Arrow IPC would need a record batch
+for every slice, and there are a thousand to a table.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from hotset.pipeline import values
+from hotset.schemas import storage
+from hotset.schemas.errors import HotsetError
+
+_OFFSETS = ".offsets"
+
+
+def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
+    """Save one-dimensional NumPy arrays, and Arrow arrays of strings."""
+    flat = {}
+    for name, array in arrays.items():
+        if isinstance(array, np.ndarray):
+            flat[name] = np.ascontiguousarray(array)
+        else:
+            flat[name + _OFFSETS], flat[name] = values.text_buffers(array)
+    places, position = {}, 0
+    for name, array in flat.items():
+        places[name] = (array.dtype.str, position, len(array))
+        position += array.nbytes
+    header = json.dumps(places, separators=(",", ":")).encode()
+    with storage.open_write(location) as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for array in flat.values():
+            file.write(array.view(np.uint8).data)
+
+
+class Spill:
+    def __init__(self, location: str) -> None:
+        self._location = location
+        try:
+            self._file: Any = storage.open_read(location, read_ahead=False)
+            size = int.from_bytes(self._file.read(8), "little")
+            self._places = json.loads(self._file.read(min(size, 1 << 26)))
+        except (FileNotFoundError, ValueError) as error:
+            raise self._damaged() from error
+        self._start = 8 + size
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> values.Values:
+        if name + _OFFSETS in self._places:
+            offsets = self.read(name + _OFFSETS, start, None if stop is None else stop + 1)
+            return values.texts_from(offsets - offsets[0], self._read(name, offsets[0], offsets[-1]))
+        return self._read(name, start, stop)
+
+    def _read(self, name: str, start: int, stop: int | None) -> values.Values:
+        dtype, position, length = self._places[name]
+        array = np.empty((length if stop is None else int(stop)) - int(start), dtype)
+        self._file.seek(self._start + position + int(start) * array.itemsize)
+        left = array.view(np.uint8).data
+        while left:
+            if not (size := self._file.readinto(left)):
+                raise self._damaged()
+            left = left[size:]
+        return array
+
+    def _damaged(self) -> HotsetError:
+        return HotsetError(
+            f"The scratch file {self._location} is missing or damaged. Delete its scratch folder, and run again."
+        )

@@ -1,0 +1,128 @@
+"""The settings that shape a dataset. They are checked when built, fingerprinted, and kept in the manifest."""
+
+import hashlib
+import json
+import math
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from hotset.schemas import layout, records
+from hotset.schemas.errors import DatasetError, SettingsError
+from hotset.schemas.logs import LogSchema
+from hotset.schemas.manifest import Manifest
+
+DEFAULT_BUDGET = "256MiB"
+DEFAULT_HOLDOUT = "1/7"
+SELECTIONS = ("samples", "frequency", "fae")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`holdout` is a share of the rows, as a fraction. `hot_budget` is None where `target_hot_share` sets it."""
+
+    schema: LogSchema
+    hot_budget: str | None
+    target_hot_share: float | None
+    embedding_dim: int
+    selection: str
+    holdout: str
+    min_count: int
+    max_table_rows: int | None
+    on_bad_row: str
+    pad_short_rows: bool
+    seed: int
+
+    def __post_init__(self) -> None:
+        check_choice("--selection", self.selection, SELECTIONS)
+        check_choice("--on-bad-row", self.on_bad_row, ("error", "skip"))
+        check_at_least("--embedding-dim", self.embedding_dim, 1)
+        check_at_least("--min-count", self.min_count, 1)
+        check_at_least("--seed", self.seed, 0)
+        if self.max_table_rows is not None:
+            check_at_least("--max-table-rows", self.max_table_rows, layout.RESERVED_ROWS)
+        if self.target_hot_share is None:
+            self.check_budget(total_rows=1 << 62)
+        elif self.hot_budget is not None:
+            raise SettingsError("Give --hot-budget or --target-hot-share, not both.")
+        elif not 0 < self.target_hot_share <= 1:
+            raise SettingsError(
+                f"--target-hot-share is a share above 0 and up to 1, not {self.target_hot_share}."
+            )
+
+    @classmethod
+    def of(cls, manifest: Manifest, dataset: str) -> "Settings":
+        try:
+            return records.restore(cls, manifest.settings, "settings")
+        except (ValueError, SettingsError) as error:
+            raise DatasetError(f"{dataset}/{layout.MANIFEST} is damaged: {error}") from error
+
+    def as_json(self) -> Any:
+        return json.loads(records.dumps(self))
+
+    @property
+    def row_bytes(self) -> int:
+        return 4 * self.embedding_dim
+
+    @property
+    def reserved_rows(self) -> int:
+        return layout.RESERVED_ROWS * len(self.schema.tables)
+
+    def check_budget(self, total_rows: int) -> None:
+        if self.target_hot_share is None:
+            self.budget_rows(total_rows)
+
+    def budget_rows(self, total_rows: int) -> int:
+        """How many rows `hot_budget` holds, which may be more than there are."""
+        budget = self.hot_budget or ""
+        if budget.strip().endswith("%"):
+            share = parse_share(budget)
+            if share is None or not 0 < share <= 1:
+                raise SettingsError(f"--hot-budget {budget}: a share must be above 0% and at most 100%.")
+            rows = math.floor(share * total_rows)
+        else:
+            rows = parse_size("--hot-budget", budget, "256MiB, or a share such as 6.8%") // self.row_bytes
+        if rows < self.reserved_rows:
+            raise SettingsError(
+                f"--hot-budget {budget} holds {rows:,} rows, and the {self.reserved_rows:,} reserved rows are "
+                f"always hot. Give at least {self.reserved_rows * self.row_bytes}B."
+            )
+        return rows
+
+
+def budget_text(hot_budget: str | int | None, target_hot_share: float | None) -> str | None:
+    if hot_budget is None:
+        return DEFAULT_BUDGET if target_hot_share is None else None
+    return str(hot_budget)
+
+
+def parse_size(option: str, size: str | int, example: str = "4GiB") -> int:
+    match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?(?:b|([kmgt])(i?)b?)", str(size).strip().lower())
+    if not match:
+        raise SettingsError(f"{option} {size}: expected a size such as {example}.")
+    unit: int = (1024 if match[4] else 1000) ** " kmgt".index(match[3] or " ")
+    return math.floor(Fraction(match[1] or match[2]) * unit)
+
+
+def parse_share(share: object) -> Fraction | None:
+    """0.1, 1/7 or 10% as a fraction, or None if it is no number."""
+    text = str(share).strip()
+    try:
+        return Fraction(text[:-1]) / 100 if text.endswith("%") else Fraction(text)
+    except (ValueError, ZeroDivisionError):
+        return None
+
+
+def check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise SettingsError(f"{option} is one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_at_least(option: str, value: int, least: int) -> None:
+    if type(value) is not int or value < least:
+        raise SettingsError(f"{option} must be a whole number of at least {least}, not {value!r}.")
+
+
+def fingerprint(*facts: object) -> str:
+    return hashlib.sha256(records.dumps([layout.FORMAT_VERSION, *facts]).encode()).hexdigest()[:32]

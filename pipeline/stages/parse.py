@@ -1,0 +1,221 @@
+"""Parse: input files to chunks, with every row numbered and given its split. Text is read this once only."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from hotset.pipeline.reading import parquet, sources, text
+from hotset.pipeline.reading.batch import BadLine, Batch
+from hotset.pipeline.reading.files import InputFile
+from hotset.pipeline.reading.sources import Piece, Source
+from hotset.pipeline.runtime import tasks
+from hotset.pipeline.runtime.resources import Geometry
+from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.settings import Settings, fingerprint
+from hotset.pipeline.stages.chunks import Chunk, ParsedLog, save_chunk
+from hotset.schemas import layout, records, storage
+from hotset.schemas.errors import InputError
+from hotset.schemas.logs import LogSchema
+from hotset.schemas.manifest import Input, Split
+
+SCRATCH_BYTES_PER_CELL, DATASET_BYTES_PER_CELL = 4.5, 1.6
+"""Measured on logs with Kaggle's skew; see docs/scale.md."""
+
+
+@dataclass(frozen=True)
+class _Parsing:
+    settings: Settings
+    geometry: Geometry
+    folder: str
+
+
+class _PieceFailed(Exception):
+    """Carries the piece's index, the lines in its finished chunks, and the BadLine."""
+
+
+def log_identity(files: Sequence[InputFile], settings: Settings) -> str:
+    """What parsing depends on. Other settings can change between attempts without its being done again."""
+    return fingerprint(files, settings.schema, settings.on_bad_row, settings.pad_short_rows)
+
+
+def parse(
+    run: Run,
+    files: Sequence[InputFile],
+    settings: Settings,
+    select: Callable[[list[Source], LogSchema], list[Source]],
+) -> ParsedLog:
+    schema, sizes = settings.schema, [file.bytes for file in files]
+    opened = run.map("open", sources.open_sources, schema, files, weights=sizes, scratch=run.log_scratch)
+    found = list(itertools.chain(*opened))
+    chosen = select(found, schema)
+    _announce(run, found, chosen)
+    cells = sum(source.estimated_rows for source in chosen) * len(schema.columns)
+    run.size_up(
+        cells=cells,
+        scratch_bytes=int(cells * SCRATCH_BYTES_PER_CELL),
+        dataset_bytes=int(cells * DATASET_BYTES_PER_CELL),
+    )
+
+    limits = {
+        "piece_bytes": run.geometry.piece_bytes,
+        "piece_rows": run.geometry.chunk_cells // len(schema.columns),
+    }
+    pieces = [piece for source in chosen for piece in sources.cut(source, **limits)]
+    try:
+        parsed = _parse_pieces(run, _Parsing(settings, run.geometry, f"{run.log_scratch}/parse"), pieces)
+    finally:
+        for file in files:
+            file.check_unchanged()
+
+    by_source: dict[Source, list[Chunk]] = {source: [] for source in chosen}
+    for piece, piece_chunks in zip(pieces, parsed, strict=True):
+        by_source[piece.source] += piece_chunks
+    chunks, inputs = _number_rows(by_source)
+    splits = _split(chunks, dict(zip(chosen, inputs, strict=True)), Fraction(settings.holdout))
+    return ParsedLog(schema, any(source.labelled(schema) for source in chosen), chunks, splits, inputs)
+
+
+def _announce(run: Run, found: list[Source], chosen: list[Source]) -> None:
+    kept = set(chosen)
+    for (description, used), group in itertools.groupby(
+        found, lambda source: (source.description, source in kept)
+    ):
+        first, *rest = group
+        more = f" and {len(rest):,} more, up to {rest[-1].name}" if rest else ""
+        run.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
+
+
+def _parse_pieces(run: Run, parsing: _Parsing, pieces: list[Piece]) -> list[list[Chunk]]:
+    """On a bad line, the pieces before it are finished: they number it, and may hold an earlier one."""
+    failure: tuple[int, int, BadLine] | None = None
+    while True:
+        todo = list(enumerate(pieces[: failure[0] if failure else None]))
+        sizes, unit = [piece.bytes for _, piece in todo], "" if failure else "bytes"
+        try:
+            parsed = run.map(
+                "parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, scratch=run.log_scratch
+            )
+            break
+        except _PieceFailed as error:
+            failure = error.args
+    if failure is None:
+        return parsed
+    index, lines, bad = failure
+    source = pieces[index].source
+    earlier = (
+        chunk
+        for piece, chunks in zip(pieces, parsed, strict=False)
+        if piece.source == source
+        for chunk in chunks
+    )
+    line = (
+        (source.form.lines if source.form else 0) + sum(chunk.lines for chunk in earlier) + lines + bad.line
+    )
+    place = f"{source.name}, {'row' if source.is_parquet else 'line'} {line}" + (
+        f", column {bad.column}" if bad.column else ""
+    )
+    way_out = " To set such rows aside instead, add --on-bad-row skip." if bad.skippable else ""
+    raise InputError(f"{place}: {bad.cause}.{way_out}")
+
+
+def _parse_piece(parsing: _Parsing, task: tuple[int, Piece]) -> list[Chunk]:
+    """A stream is one piece however long it is, so each of its chunks has a receipt of its own."""
+    index, piece = task
+    source, settings = piece.source, parsing.settings
+    assert source.form
+    batch = Batch(
+        settings.schema,
+        cells=parsing.geometry.chunk_cells,
+        heap_bytes=parsing.geometry.chunk_text_bytes,
+        skip_bad_rows=settings.on_bad_row == "skip",
+    )
+    chunks: list[Chunk] = []
+
+    def advance(*, reused: bool = False) -> None:
+        expected = source.estimated_rows * piece.bytes / max(source.bytes, 1)
+        tasks.advance(min(sum(chunk.rows for chunk in chunks) / max(expected, 1), 0.99), reused=reused)
+
+    while chunk := tasks.load_receipt(f"{parsing.folder}/{index}-{batch.cursor}.json", Chunk):
+        chunks.append(chunk)
+        batch.cursor = chunk.cursor
+    advance(reused=True)
+    if source.is_parquet:
+        fills = parquet.read_parquet(source.name, source.form, range(piece.start, piece.stop or 0), batch)
+    else:
+        fills = text.read_text(piece, batch, pad_short_rows=settings.pad_short_rows)
+    try:
+        for _ in itertools.chain(fills, [None]):
+            if batch.lines:
+                name = f"{parsing.folder}/{index}-{chunks[-1].cursor if chunks else 0}"
+                chunks.append(save_chunk(batch, f"{name}.spill", labelled=source.labelled(settings.schema)))
+                source.file.check_unchanged()
+                tasks.save_receipt(f"{name}.json", chunks[-1])
+                batch.clear()
+                advance()
+    except BadLine as bad:
+        raise _PieceFailed(index, sum(chunk.lines for chunk in chunks), bad) from None
+    return chunks
+
+
+def _number_rows(by_source: dict[Source, list[Chunk]]) -> tuple[tuple[Chunk, ...], tuple[Input, ...]]:
+    numbered, inputs, row = [], [], 0
+    for source, chunks in by_source.items():
+        first_row, line = row, source.form.lines if source.form else 0
+        for chunk in chunks:
+            numbered.append(replace(chunk, source=source.name, first_line=line, first_row=row))
+            row, line = row + chunk.rows, line + chunk.lines
+        rows, samples = row - first_row, sum(chunk.samples for chunk in chunks)
+        if rows and not samples:
+            first = next(bad for chunk in numbered[-len(chunks) :] for bad in chunk.rejected())
+            place = f"line {first.line}" + (f", column {first.column}" if first.column else "")
+            raise InputError(f"{source.name}: every row is bad. The first is {place}: {first.cause}.")
+        # Spark writes empty parts, but any other empty file is more likely a download that failed.
+        if not rows and (source.file.named or not source.name.rsplit("/", 1)[-1].startswith("part-")):
+            raise InputError(f"{source.name} is empty: it has no rows.")
+        inputs.append(
+            Input(
+                path=source.name,
+                bytes=source.bytes,
+                first_row=first_row,
+                rows=rows,
+                rejected=rows - samples,
+                form=source.description,
+            )
+        )
+    return tuple(chunk for chunk in numbered if chunk.rows), tuple(inputs)
+
+
+def _split(chunks: Sequence[Chunk], inputs: dict[Source, Input], holdout: Fraction) -> dict[str, Split]:
+    rows = dict.fromkeys(("train", "holdout", "validation", "test"), 0)
+    for source, counted in inputs.items():
+        rows[source.file.part] += counted.rows
+    for source in inputs:
+        if not rows[source.file.part]:
+            raise InputError(f"{source.name} is empty, as is all of the {source.file.part} input.")
+    tail = math.floor(rows["train"] * holdout + Fraction(1, 2))
+    held = tail + rows["holdout"]
+    sizes = [rows["train"] - tail, held // 2 + rows["validation"], held - held // 2 + rows["test"]]
+    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
+    splits = {
+        name: Split(first, end, sum(chunk.samples_between(first, end) for chunk in chunks))
+        for name, (first, end) in zip(layout.SPLITS, bounds, strict=True)
+    }
+    if rows["train"] and not splits["train"].samples:
+        raise InputError(f"--holdout {holdout} leaves none of the {rows['train']:,} rows to train on.")
+    return splits
+
+
+def save_rejected(run: Run, log: ParsedLog) -> None:
+    if chunks := [chunk for chunk in log.chunks if chunk.samples < chunk.rows]:
+        run.map("rejected", _write_rejected, run.dataset, [chunks])
+
+
+def _write_rejected(dataset: str, chunks: list[Chunk]) -> bool:
+    with storage.open_write(f"{dataset}/{layout.REJECTED}") as file:
+        for chunk in chunks:
+            file.writelines(
+                f"{records.dumps({'file': chunk.source, **vars(bad)})}\n".encode() for bad in chunk.rejected()
+            )
+    return True

@@ -1,0 +1,219 @@
+"""Rank: one order of merit over all tables, by score, falling count, table and value.
+
+A row's id is its place within its table, and its rank is its place overall. The hot set for any budget is
+then the rows whose rank is below it. This is a sample sort on disk: partitions draw a few rows, those fix
+the bounds of ranges, partitions route their rows to the ranges, and each range is sorted in memory.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hotset.pipeline import values
+from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.runtime.spill import Spill, write_spill
+from hotset.pipeline.stages.count import Counted, Histograms, keep_values
+from hotset.pipeline.stages.partitions import Partition
+from hotset.pipeline.stages.score import Scores
+from hotset.schemas import layout
+
+_DRAWS_PER_RANGE = 128
+
+
+@dataclass(frozen=True, order=True)
+class _Merit:
+    """A row's place in the order. The score is held as bits that sort as it does, since JSON has no infinity."""
+
+    score: int
+    minus_count: int
+    table: int
+    key: int
+    text: str
+
+
+@dataclass(frozen=True)
+class _Sorting:
+    histograms: Histograms
+    scores: Scores | None
+    prefix: str
+
+    def location(self, step: str, index: int) -> str:
+        return self.histograms.exchange.location(self.prefix + step, index)
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """`starts[p, r]` is where range r starts among the routed rows of partition p."""
+
+    sorting: _Sorting
+    starts: NDArray[np.int64]
+    tables: NDArray[np.int64]
+
+    @property
+    def histograms(self) -> Histograms:
+        return self.sorting.histograms
+
+    def first_ids(self, table: int) -> NDArray[np.int64]:
+        """A table's first id in each range, and its number of rows."""
+        return np.asarray(self.starts[self.tables == table].sum(axis=0) + layout.RESERVED_ROWS)
+
+    def ids_of(self, partition: Partition) -> NDArray[np.int32]:
+        """The id of each of a partition's values."""
+        with Spill(self.sorting.location("route", partition.index)) as spill:
+            order = spill.read("order")
+        ids, starts = np.empty(len(order), np.int32), self.starts[partition.index]
+        before = np.diff(self.starts[: partition.index].sum(axis=0))
+        for index in np.flatnonzero(np.diff(starts)):
+            own = order[starts[index] : starts[index + 1]]
+            with Spill(self.sorting.location("sort", index)) as spill:
+                ids[own] = spill.read("ids", before[index], before[index] + len(own))
+        return ids
+
+    def rows_of(
+        self, table: int, first_id: int, end_id: int, names: list[str]
+    ) -> Iterator[list[values.Values]]:
+        """Some of `values`, `counts`, `ranks` and `scores` for a range of a table's ids, a piece at a time."""
+        firsts = self.first_ids(table)
+        for index in range(len(firsts) - 1):
+            start, stop = max(first_id, firsts[index]), min(end_id, firsts[index + 1])
+            if start < stop:
+                with Spill(self.sorting.location("sort", index)) as spill:
+                    yield [
+                        spill.read(f"{name}{table}", start - firsts[index], stop - firsts[index])
+                        for name in names
+                    ]
+
+
+def rank(run: Run, histograms: Histograms, scores: Scores | None, prefix: str = "") -> Ranking:
+    sorting, partitions = _Sorting(histograms, scores, prefix), histograms.exchange.partitions
+    sizes = [counted.values for counted in histograms.counted]
+    stride = max(run.geometry.range_rows // _DRAWS_PER_RANGE, 1)
+    drawn = run.map(
+        f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights
+    )
+    ranges = _bounds(sorted(merit for merits in drawn for merit in merits), histograms)
+    starts = run.map(f"{prefix}route", _route, (sorting, ranges), partitions, weights=sizes)
+    ranking = Ranking(sorting, np.array(starts), np.array([partition.table for partition in partitions]))
+    range_sizes = np.diff(ranking.starts.sum(axis=0)).tolist()
+    run.map(f"{prefix}sort", _sort, ranking, range(len(range_sizes)), weights=range_sizes, unit="rows")
+    return ranking
+
+
+def limit_tables(run: Run, histograms: Histograms, max_rows: int | None) -> Histograms:
+    """Keep each table's most frequent values, for at most `max_rows` rows with the reserved ones."""
+    if max_rows is None or max(histograms.table_rows) <= max_rows:
+        return histograms
+    exchange, ranking = histograms.exchange, rank(run, histograms, None, prefix="limit-")
+    counted = run.map("limit", _limit, (ranking, max_rows), exchange.partitions, weights=exchange.weights)
+    return Histograms(exchange, "limit", tuple(counted))
+
+
+def _limit(context: tuple[Ranking, int], partition: Partition) -> Counted:
+    ranking, max_rows = context
+    return keep_values(ranking.histograms, "limit", partition, ranking.ids_of(partition) < max_rows)
+
+
+def _frame(rows: dict[str, values.Values], table: int, *, texts: bool) -> pl.DataFrame:
+    """The columns of _Merit. A table has keys or texts, and the other is a constant."""
+    strings, size = not isinstance(rows["values"], np.ndarray), len(rows["counts"])
+    bits = rows["scores"].view(np.int64) if "scores" in rows else np.zeros(size, np.int64)
+    frame = pl.DataFrame(
+        {
+            "score": bits ^ (bits >> 63) & np.int64(2**63 - 1),
+            "minus_count": -rows["counts"],
+            "table": np.full(size, table, np.uint16),
+            "key": np.zeros(size, np.uint64) if strings else rows["values"],
+        }
+    )
+    return frame.with_columns(text=pl.Series(rows["values"]) if strings else pl.lit("")) if texts else frame
+
+
+def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[_Merit]:
+    sorting, stride = context
+    with sorting.histograms.open(partition) as spill:
+        rows = {name: spill.read(name) for name in ("values", "counts")}
+    if sorting.scores:
+        rows["scores"] = sorting.scores.of(partition)
+        write_spill(sorting.location("draw", partition.index), {"scores": rows["scores"]})
+    chosen = np.arange(partition.index * 7919 % stride, len(rows["counts"]), stride)
+    frame = _frame({name: array.take(chosen) for name, array in rows.items()}, partition.table, texts=True)
+    return [_Merit(*row) for row in frame.rows()]
+
+
+def _bounds(drawn: list[_Merit], histograms: Histograms) -> list[_Merit]:
+    """The first row of each range but the first. Long strings make for shorter ranges."""
+    sizes = zip(histograms.by_table("values"), histograms.by_table("text_bytes"), strict=True)
+    weights = [values.weight(count, text) / max(count, 1) for count, text in sizes]
+    filled = np.cumsum([weights[merit.table] for merit in drawn]) // _DRAWS_PER_RANGE
+    return [drawn[index] for index in np.flatnonzero(np.diff(filled, prepend=0))]
+
+
+def _route(context: tuple[_Sorting, list[_Merit]], partition: Partition) -> NDArray[np.int64]:
+    sorting, bounds = context
+    with sorting.histograms.open(partition) as spill:
+        rows = {name: spill.read(name) for name in ("values", "counts")}
+    if sorting.scores:
+        with Spill(sorting.location("draw", partition.index)) as spill:
+            rows["scores"] = spill.read("scores")
+    frame = _frame(rows, partition.table, texts=not isinstance(rows["values"], np.ndarray))
+    ranges = np.zeros(frame.height, np.uint32)
+    for bound in bounds:
+        ranges += _from(frame, bound).to_numpy()
+    order, starts = values.group_by(ranges, len(bounds) + 1)
+    routed = {name: array.take(order) for name, array in rows.items()}
+    write_spill(sorting.location("route", partition.index), routed | {"order": order.astype(np.int32)})
+    return starts
+
+
+def _from(frame: pl.DataFrame, bound: _Merit) -> pl.Series:
+    """Which rows come at or after the bound."""
+    *leading, last = frame.get_columns()
+    after = last >= getattr(bound, last.name)
+    for column in reversed(leading):
+        value = getattr(bound, column.name)
+        after = (column > value) | ((column == value) & after)
+    return after  # type: ignore[no-any-return]
+
+
+def _sort(ranking: Ranking, index: int) -> bool:
+    sorting = ranking.sorting
+    names = ["values", "counts", *(["scores"] if sorting.scores else [])]
+    pieces: dict[int, list[list[Any]]] = {}
+    for partition, starts in zip(sorting.histograms.exchange.partitions, ranking.starts, strict=True):
+        if starts[index] < starts[index + 1]:
+            with Spill(sorting.location("route", partition.index)) as spill:
+                piece = [spill.read(name, starts[index], starts[index + 1]) for name in names]
+            pieces.setdefault(partition.table, []).append(piece)
+    tables = {
+        table: dict(zip(names, map(values.concatenate, zip(*pieces.pop(table), strict=True)), strict=True))
+        for table in list(pieces)
+    }
+    if not tables:
+        return True
+
+    texts = any(not isinstance(rows["values"], np.ndarray) for rows in tables.values())
+    frame = pl.concat(_frame(rows, table, texts=texts) for table, rows in tables.items())
+    order = (
+        frame.select(pl.arg_sort_by(frame.columns if sorting.scores else frame.columns[1:]))
+        .to_series()
+        .to_numpy()
+    )
+    places, table_starts = values.group_by(frame["table"].to_numpy()[order], max(tables) + 1)
+    first_rank = int(ranking.starts[:, index].sum()) + layout.RESERVED_ROWS * len(
+        sorting.histograms.table_rows
+    )
+
+    arrays = {"ids": np.empty(frame.height, np.int32)}
+    for table, rows in tables.items():
+        start, stop = table_starts[table : table + 2]
+        own = order[places[start:stop]]
+        arrays["ids"][own] = np.arange(*ranking.first_ids(table)[index : index + 2])
+        arrays[f"ranks{table}"] = places[start:stop] + first_rank
+        kept = names if sorting.scores and sorting.scores.settings.selection == "fae" else names[:2]
+        arrays |= {f"{name}{table}": rows[name].take(own - start) for name in kept}
+    write_spill(sorting.location("sort", index), arrays)
+    return True

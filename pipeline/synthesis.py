@@ -1,0 +1,142 @@
+"""`hotset synth`: a seeded log in the shape of Criteo's Kaggle data, of any size.
+
+Each column's skew and missing share were fitted to a 0.3% sample of the real log, and its cardinality is the
+real one. A row's wide columns share one popularity, and some columns determine others, as in the real log.
+Labels come from a logistic model of the ids and numbers, so there is something to learn.
+"""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from isal import igzip
+from numpy.typing import NDArray
+
+from hotset.pipeline.jit import kernel
+from hotset.pipeline.settings import check_at_least
+from hotset.pipeline.values import scramble
+from hotset.schemas import storage
+from hotset.schemas.errors import SettingsError
+
+# fmt: off
+# The share that is missing, and the quantiles 0.25, 0.5, 0.75, 0.9 and 0.99 of the rest.
+_DENSE = (
+    (.451, 0, 1, 3, 9, 39), (0, 0, 3, 35, 183, 2234), (.213, 2, 6, 17, 44, 216), (.214, 2, 4, 10, 18, 41),
+    (.026, 329, 2796, 10081, 33560, 345912), (.223, 8, 32, 103, 278, 1323), (.043, 1, 3, 12, 34, 219),
+    (.001, 2, 7, 19, 34, 48), (.043, 10, 39, 110, 265, 1003), (.451, 0, 1, 1, 1, 3), (.043, 1, 1, 3, 6, 26),
+    (.765, 0, 0, 1, 2, 19), (.214, 2, 4, 10, 20, 49),
+)
+# The cardinality, the share that is missing, the column that gives its popularity, and the shares of the rest
+# that the commonest 1, 10, 100, ... values take.
+_TABLES = (
+    (1460, 0, 1, (.5, .91, .991)), (583, 0, 18, (.113, .402, .864)),
+    (10131227, .034, 3, (.026, .107, .271, .448, .60, .705, .785)), (2202608, .034, 3, (.037, .173, .389, .621, .79, .89, .965)),
+    (305, 0, 5, (.674, .979)), (24, .122, 6, (.451, .9999)), (12517, 0, 11, (.021, .088, .277, .66, .997)),
+    (633, 0, 8, (.595, .956, .998)), (3, 0, 9, (.9,)), (93145, 0, 10, (.222, .277, .423, .71, .95)),
+    (5683, 0, 11, (.032, .132, .392, .82)), (8351593, .034, 3, (.026, .122, .301, .484, .64, .745, .825)),
+    (3194, 0, 11, (.032, .15, .439, .876)), (27, 0, 14, (.349, .984)), (14992, 0, 15, (.016, .091, .404, .843, .998)),
+    (5461306, .034, 3, (.026, .123, .336, .541, .70, .805, .885)), (10, 0, 17, (.46,)), (5652, 0, 18, (.032, .215, .601, .957)),
+    (2173, .442, 19, (.616, .726, .873, .994)), (4, .442, 20, (.34,)), (7046547, .034, 3, (.026, .123, .317, .510, .665, .77, .85)),
+    (18, .761, 22, (.569, .9999)), (15, 0, 23, (.437, .995)), (286181, .034, 3, (.055, .306, .564, .79, .92, .988)),
+    (105, .442, 25, (.254, .932)), (142572, .442, 3, (.075, .26, .486, .756, .92, .997)),
+)
+# fmt: on
+_BLOCK_ROWS = 1 << 16
+_QUANTILES = (0, 0.25, 0.5, 0.75, 0.9, 0.99, 1)
+_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
+_MISSING = -(1 << 40)
+_BASE_LOGIT, _ID_EFFECT, _DENSE_EFFECT = -1.27, 0.62, 0.55
+
+
+def synth(out: storage.PathLike, *, rows: int, seed: int = 0, overwrite: bool = False) -> None:
+    """Write `rows` generated lines of Criteo's TSV to `out`, gzipped if it ends in .gz.
+
+    The same seed gives the same lines, and a shorter log is the start of a longer one.
+    """
+    check_at_least("--rows", rows, 1)
+    check_at_least("--seed", seed, 0)
+    location = storage.locate(out)
+    if storage.is_folder(location) or (storage.exists(location) and not overwrite):
+        raise SettingsError(
+            f"{out} already exists. Choose another --out, or add --overwrite to replace a file."
+        )
+    with contextlib.ExitStack() as stack:
+        file: Any = stack.enter_context(storage.open_write(location))
+        if location.endswith(".gz"):
+            file = stack.enter_context(igzip.IGzipFile(filename="", fileobj=file, mode="wb", mtime=0))
+        for text in _blocks(rows, seed):
+            file.write(text.data)
+
+
+def _blocks(rows: int, seed: int) -> Iterator[NDArray[np.uint8]]:
+    from dask.system import CPU_COUNT
+
+    threads, ahead = min(CPU_COUNT, 8), deque[Any]()
+    with ThreadPoolExecutor(threads) as pool:
+        for first in range(0, rows, _BLOCK_ROWS):
+            ahead.append(pool.submit(_block, [seed, first], min(rows - first, _BLOCK_ROWS)))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
+
+
+def _block(seed: list[int], rows: int) -> NDArray[np.uint8]:
+    generator = np.random.default_rng(seed)
+    fields = np.empty((1 + len(_DENSE) + len(_TABLES), _BLOCK_ROWS), np.int64)
+    logits = np.full(_BLOCK_ROWS, _BASE_LOGIT)
+    # Columns with the same missing share are missing together.
+    gaps = {
+        share: generator.random(_BLOCK_ROWS) < share
+        for share in sorted({d[0] for d in _DENSE} | {t[1] for t in _TABLES})
+    }
+
+    for index, (missing, *quantiles) in enumerate(_DENSE):
+        place = generator.random(_BLOCK_ROWS)
+        knots = np.log1p([0, *np.add(quantiles, 0.5), 8 * quantiles[-1]])
+        numbers = np.expm1(np.interp(place, _QUANTILES, knots)).astype(np.int64)
+        numbers[(place < 0.103) & (index == 1)] = -1
+        fields[1 + index] = np.where(gaps[missing], _MISSING, numbers)
+        logits += _DENSE_EFFECT * (-1) ** index * (place - 0.5) * ~gaps[missing]
+
+    popularity = {source: generator.random(_BLOCK_ROWS) for source in sorted({table[2] for table in _TABLES})}
+    for index, (cardinality, missing, source, shares) in enumerate(_TABLES):
+        # Between the fitted points, the share of the commonest n values grows with log n.
+        knots = np.log([1, *(10**n + 1 for n in range(len(shares))), cardinality + (not missing)])
+        ranks = np.exp(np.interp(popularity[source], [0, *shares, 1], knots)).astype(np.uint64)
+        hashed = scramble(ranks + np.uint64(index << 32))
+        fields[1 + len(_DENSE) + index] = np.where(
+            gaps[missing], _MISSING, (hashed >> np.uint64(32)).view(np.int64)
+        )
+        logits += _ID_EFFECT * ((hashed & np.uint64(0xFFFF)) / 0xFFFF - 0.5) * ~gaps[missing]
+
+    fields[0] = generator.random(_BLOCK_ROWS) < 1 / (1 + np.exp(-logits))
+    text = np.empty(rows * 10 * len(fields), np.uint8)
+    return text[: _format(np.ascontiguousarray(fields[:, :rows].T), 1 + len(_DENSE), text)]
+
+
+@kernel
+def _format(lines: NDArray[np.int64], decimals: int, text: NDArray[np.uint8]) -> int:
+    """The first `decimals` fields of each line in decimal, and the rest in hex. Returns the text's length."""
+    at = 0
+    for line in lines:
+        for column, value in enumerate(line):
+            if value != _MISSING and column >= decimals:
+                for digit in range(8):
+                    text[at + digit] = _HEX[value >> 28 - 4 * digit & 15]
+                at += 8
+            elif value != _MISSING:
+                text[at] = ord("-")
+                at += value < 0
+                left, digits = abs(value), 1
+                while left >= 10**digits:
+                    digits += 1
+                for digit in range(digits):
+                    text[at + digits - 1 - digit] = _HEX[left % 10]
+                    left //= 10
+                at += digits
+            text[at] = 9 if column < len(line) - 1 else 10  # a tab or a newline
+            at += 1
+    return at

@@ -1,0 +1,188 @@
+"""Raw values in bulk. Hex and integer values are 64-bit keys in NumPy; strings are an Arrow array.
+
+Hashes only decide where a value is looked for. Whether two values are equal is always decided on the values.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from hotset.pipeline.jit import inlined, kernel
+from hotset.pipeline.reading import plain
+from hotset.schemas.logs import LogColumn
+from hotset.schemas.shards import as_arrow, as_numpy
+
+Values: TypeAlias = Any
+"""An NDArray[np.uint64] or a pa.LargeStringArray. Both have `len`, slices and `take`."""
+
+BUCKETS = 1024
+"""Values are spread over this many hash buckets, so a table can have as many partitions."""
+
+U = np.uint64
+_MISSING = U(plain.MISSING_KEY)
+_HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+
+
+def concatenate(parts: Sequence[Values]) -> Values:
+    return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
+
+
+def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
+    """The distinct values in order of appearance, and for each of `values` 1 + its index, or 0 if missing."""
+    if not isinstance(values, np.ndarray):
+        encoded = pa.concat_arrays([texts_from(np.zeros(2, np.int64), b""), values]).dictionary_encode()
+        return encoded.dictionary[1:], encoded.indices.to_numpy()[1:].view(np.uint32)
+    codes, distinct = np.empty(len(values), np.uint32), np.empty(len(values) + 1, np.uint64)
+    distinct[0] = _MISSING
+    done, found, bits = 0, 1, 14
+    while done < len(values):
+        done, found = _factorize(values, done, codes, distinct, found, np.zeros(1 << bits, np.uint32), bits)
+        # Grow as if new values will keep coming at the rate so far, but by steps that stay in the cache.
+        bits = min(bits + 4, max(bits + 1, (3 * found * len(values) // done).bit_length()))
+    return distinct[1:found], codes
+
+
+@inlined
+def _slot(key: Any, bits: int) -> Any:
+    return (key ^ key >> U(32)) * U(0x9E37_79B9_7F4A_7C15) >> U(64 - bits)
+
+
+@kernel
+def _factorize(
+    keys: NDArray[np.uint64],
+    done: int,
+    codes: NDArray[np.uint32],
+    distinct: NDArray[np.uint64],
+    found: int,
+    table: NDArray[np.uint32],
+    bits: int,
+) -> tuple[int, int]:
+    """Open addressing, with 1 + code in each used slot. It stops early once the table is 3/8 full."""
+    mask = U(len(table) - 1)
+    for code in range(found):
+        slot = _slot(distinct[code], bits)
+        while table[slot]:
+            slot = (slot + U(1)) & mask
+        table[slot] = code + 1
+    for index in range(done, len(keys)):
+        key = keys[U(index)]
+        slot = _slot(key, bits)
+        while table[slot] and distinct[U(table[slot] - 1)] != key:
+            slot = (slot + U(1)) & mask
+        if not table[slot]:
+            if 8 * found > 3 * len(table):
+                return index, found
+            distinct[found] = key
+            found += 1
+            table[slot] = found
+        codes[U(index)] = table[slot] - 1
+    return len(keys), found
+
+
+def by_bucket(values: Values) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The order that groups values by hash bucket, and where each bucket starts and the last one ends."""
+    if isinstance(values, np.ndarray):
+        hashes = values
+    else:
+        hashes = np.empty(len(values), np.uint64)
+        _hash_texts(*text_buffers(values), hashes)
+    return group_by(scramble(hashes) & U(BUCKETS - 1), BUCKETS)
+
+
+def group_by(groups: NDArray[Any], count: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """A stable counting sort: its order, and where each of `count` groups starts and the last one ends."""
+    order, starts = np.empty(len(groups), np.intp), np.zeros(count + 2, np.int64)
+    _group_by(groups.astype(np.uint32, copy=False), order, starts)
+    return order, starts[:-1]
+
+
+@kernel
+def _group_by(groups: NDArray[np.uint32], order: NDArray[np.intp], starts: NDArray[np.int64]) -> None:
+    for group in groups:
+        starts[group + 2] += 1
+    for group in range(2, len(starts)):
+        starts[group] += starts[group - 1]
+    for index, group in enumerate(groups):
+        order[starts[group + 1]] = index
+        starts[group + 1] += 1
+
+
+def scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finaliser: a hash that is the same on every machine and in every version."""
+    keys = (keys ^ keys >> U(30)) * U(0xBF58_476D_1CE4_E5B9)
+    keys = (keys ^ keys >> U(27)) * U(0x94D0_49BB_1331_11EB)
+    return keys ^ keys >> U(31)
+
+
+@kernel
+def _hash_texts(offsets: NDArray[np.int64], text: NDArray[np.uint8], hashes: NDArray[np.uint64]) -> None:
+    for index in range(len(hashes)):
+        state = U(0xCBF2_9CE4_8422_2325)  # FNV-1a
+        for byte in text[offsets[index] : offsets[index + 1]]:
+            state = (state ^ U(byte)) * U(0x100_0000_01B3)
+        hashes[index] = state
+
+
+def text_buffers(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """The offsets, from 0, and the bytes of an array of strings."""
+    _, offset_buffer, text = texts.buffers()
+    wide = pa.types.is_large_string(texts.type) or pa.types.is_large_binary(texts.type)
+    offsets = np.frombuffer(offset_buffer, np.int64 if wide else np.int32, texts.offset + len(texts) + 1)
+    first, last = offsets[texts.offset], offsets[-1]
+    return offsets[texts.offset :] - np.int64(first), np.frombuffer(text or b"", np.uint8)[first:last]
+
+
+def texts_from(offsets: NDArray[np.int64], text: Any) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text)]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def gather_texts(heap: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> pa.Array:
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    text = np.empty(offsets[-1], np.uint8)
+    _gather_texts(heap, starts, offsets, text)
+    return texts_from(offsets, text)
+
+
+@kernel
+def _gather_texts(
+    heap: NDArray[np.uint8], starts: NDArray[np.int64], offsets: NDArray[np.int64], text: NDArray[np.uint8]
+) -> None:
+    for index, start in enumerate(starts):
+        for at in range(offsets[index], offsets[index + 1]):
+            text[at] = heap[start + at - offsets[index]]
+
+
+def spell(values: Values, column: LogColumn) -> pa.Array:
+    """Values as the vocabulary writes them."""
+    if column.type == "string":
+        return values
+    if column.type == "integer":
+        return as_arrow((values ^ U(plain.SIGN_BIT)).view(np.int64)).cast(pa.large_string())
+    text = np.empty((len(values), column.digits), np.uint8)
+    _spell_hex(values, text)
+    return texts_from(np.arange(len(values) + 1) * column.digits, text.reshape(-1))
+
+
+@kernel
+def _spell_hex(keys: NDArray[np.uint64], text: NDArray[np.uint8]) -> None:
+    for index, key in enumerate(keys):
+        for digit in range(text.shape[1]):
+            text[index, text.shape[1] - 1 - digit] = _HEX_DIGITS[key >> U(4 * digit) & U(15)]
+
+
+def text_bytes(values: Values) -> int:
+    return 0 if isinstance(values, np.ndarray) else len(text_buffers(values)[1])
+
+
+def weight(count: int, text_bytes: int) -> int:
+    """The memory that values take in a task, in units of one 64-bit key with its counts and links."""
+    return count + (count + text_bytes // 16 if text_bytes else 0)
+
+
+def integer_keys(texts: pa.Array) -> NDArray[np.uint64]:
+    """The inverse of `spell` for integers."""
+    return as_numpy(texts.cast(pa.int64())).view(np.uint64) ^ U(plain.SIGN_BIT)
