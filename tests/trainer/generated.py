@@ -1,8 +1,11 @@
 """Generated datasets, written straight to shards, so that the trainer's tests need no pipeline."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from hotset.schemas import Manifest
 from hotset.schemas.manifest import Column, Split, Table
@@ -109,3 +112,13 @@ def write_kaggle_like(folder, samples, *, scale=1.0, held_out=0):
         part_samples=1 << 19,
         group_samples=1 << 17,
     )
+
+
+def read_split(dataset, split):
+    """A split in order of `row`, by PyArrow alone: the reference for our own readers."""
+    paths = sorted(Path(dataset).glob(f"{split}/*/*.parquet"))
+    return pa.concat_tables(pq.ParquetFile(path).read() for path in paths).sort_by("row")
+
+
+def matrix(table, columns):
+    return np.stack([table[column].to_numpy() for column in columns], axis=1)
