@@ -38,7 +38,7 @@ def find(sample: NDArray[np.float32], share: float) -> Threshold | None:
     finite, size = np.sort(sample[np.isfinite(sample)]), len(sample)
     if not len(finite):
         return None
-    wanted = min(share * size, len(finite))
+    wanted = min(max(round(share * size), 1), len(finite))
     spread = _Z_95 * math.sqrt(wanted * (1 - wanted / size))
     ranks = np.array([math.floor(wanted - spread), math.ceil(wanted), math.ceil(wanted + spread) + 1])
     low, value, high = finite[ranks.clip(1, len(finite)) - 1]

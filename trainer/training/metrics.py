@@ -64,6 +64,7 @@ def evaluate(model: DLRM, embedding: HotEmbedding, batches: Iterable[Batch], ran
     }
 
 
+@np.errstate(invalid="ignore")  # the callers report a loss that is not finite
 def summarise(logits: NDArray[np.float32], clicks: NDArray[np.bool_]) -> dict[str, Any]:
     """Calibration is predicted clicks over real ones."""
     some = len(logits) > 0

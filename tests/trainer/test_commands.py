@@ -1,0 +1,109 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+from hotset.schemas import HotsetError, Manifest
+from hotset.trainer import cli, torchrec_tables
+from hotset.trainer.training.metrics import summarise
+from tests.trainer.generated import read_split, write_dataset
+
+SMALL = ["--model", "small", "--batch-size", "32"]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["hotset-train", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_fit_predict_and_tables(command, dataset, tmp_path):
+    code, out, err = command("fit", dataset, "--out", tmp_path, *SMALL)
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert code == 0
+    assert f"{metrics['test']['auc']:.4f}" in out
+    assert "epoch 1/1 100%" in err
+    assert metrics["samples_trained"] + metrics["samples_skipped"] == 2000
+    assert metrics["test"]["hot"]["samples"] + metrics["test"]["cold"]["samples"] == 300
+    events = [json.loads(line)["event"] for line in (tmp_path / "log.jsonl").read_text().splitlines()]
+    assert (events[0], events[-2:], events.count("check")) == ("start", ["checkpoint", "end"], 3)
+
+    assert command("predict", tmp_path, dataset, "--out", tmp_path / "scores.parquet")[0] == 0
+    scores, test = pq.read_table(tmp_path / "scores.parquet"), read_split(dataset, "test")
+    assert scores.column_names == ["row", "probability"]
+    assert scores["row"].equals(test["row"])
+    right = np.where(test["label"].to_numpy(), scores["probability"], 1 - scores["probability"].to_numpy())
+    assert -np.log(right).mean() == pytest.approx(metrics["test"]["log_loss"], abs=1e-4)
+
+    unlabelled = write_dataset(tmp_path / "unlabelled", labelled=False)
+    assert command("predict", tmp_path, unlabelled, "--out", tmp_path / "scores.parquet")[0] == 0
+    assert pq.read_table(tmp_path / "scores.parquet").equals(scores)
+    assert "no labels to train on" in command("fit", unlabelled, "--out", tmp_path / "other")[2]
+
+    assert command("tables", tmp_path, "--out", tmp_path / "tables")[0] == 0
+    assert np.load(tmp_path / "tables" / "C2.npy").shape == (40, 16)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--placement fae --order mixed", "needs pure batches"),
+        ("--placement hybrid --skip stale", "keeps none there"),
+        ("--placement gpu", "one of: staged, fae, hybrid, resident"),
+        ("--skip-share 1", "below 1"),
+        ("--skip-share -0.1", "at least 0"),
+        ("--skip-share nan", "at least 0"),
+        ("--skip-alpha 4", "only 3 tables"),
+        ("--lr 0", "above 0"),
+        ("--epochs 0", "--epochs is 0"),
+        ("--resume --overwrite", "at odds"),
+        ("--device tpu", "auto, cpu, cuda or cuda:N"),
+        ("--device cuda:99", "no cuda:99" if torch.cuda.is_available() else "needs a GPU"),
+    ],
+)
+def test_a_bad_option_gets_one_line(command, dataset, tmp_path, options, message):
+    code, out, err = command("fit", dataset, "--out", tmp_path, *SMALL, *options.split())
+    assert (code, out, err.count("\n")) == (1, "", 1)
+    assert message in err
+
+
+def test_what_is_no_dataset_or_run_is_named(command, dataset, tmp_path):
+    assert "not a finished dataset" in command("fit", tmp_path, "--out", tmp_path / "run")[2]
+    assert "holds no checkpoint" in command("predict", tmp_path, dataset, "--out", tmp_path / "scores")[2]
+    newer = shutil.copytree(dataset, tmp_path / "newer")
+    (newer / "manifest.json").write_text('{"format_version": 2}')
+    assert "format version 2" in command("fit", newer, "--out", tmp_path / "run")[2]
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_missing_torchrec_is_named(dataset, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torchrec.modules.embedding_configs", None)
+    with pytest.raises(HotsetError, match="TorchRec cannot be imported"):
+        torchrec_tables(Manifest.load(dataset))
+
+
+@pytest.mark.parametrize("decimals", [0, 1, 6], ids=["many ties", "some ties", "no ties"])
+def test_metrics_agree_with_scikit_learn(decimals):
+    reference = pytest.importorskip("sklearn.metrics")
+    rng = np.random.default_rng(decimals)
+    clicks = rng.random(5000) < 0.25
+    logits = (rng.normal(size=5000) + clicks - 1).round(decimals).astype(np.float32)
+    probabilities, found = 1 / (1 + np.exp(-logits.astype(float))), summarise(logits, clicks)
+    assert found["auc"] == pytest.approx(reference.roc_auc_score(clicks, logits), abs=1e-12)
+    assert found["log_loss"] == pytest.approx(reference.log_loss(clicks, probabilities))
+    assert found["accuracy"] == reference.accuracy_score(clicks, probabilities > 0.5)
+    assert found["calibration"] == pytest.approx(probabilities.mean() / clicks.mean())
+
+
+def test_one_class_has_no_auc():
+    found = summarise(np.zeros(3, np.float32), np.zeros(3, bool))
+    assert (found["auc"], found["calibration"], found["accuracy"]) == (None, None, 1)
