@@ -1,2 +1,63 @@
-def render_page(manifest, coverage):
-    return ""
+"""report/coverage.html. Long lists are cut or merged, so the page stays small; coverage.json has them whole."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import jinja2
+
+from hotset.pipeline import units
+from hotset.pipeline.report import charts
+from hotset.pipeline.report.coverage import Coverage, Group, share
+from hotset.schemas.manifest import Manifest
+
+MOST_TABLES, MOST_INPUTS, MOST_COLD_LOOKUPS = 200, 60, 26
+
+
+def render_page(manifest: Manifest, coverage: Coverage) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {
+        "bytes": units.format_bytes,
+        "share": units.format_share,
+        "number": "{:,}".format,
+        "file": _file_name,
+    }
+    coldest = sorted(coverage.tables, key=lambda table: (table.hit_rate, -table.rows))
+    shown = {table.name for table in coldest[:MOST_TABLES]}
+    cold_lookups = coverage.samples_by_cold_lookups[1:]
+    most = min(
+        max((n + 1 for n, samples in enumerate(cold_lookups) if samples), default=0), MOST_COLD_LOOKUPS
+    )
+    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
+        report=coverage,
+        manifest=manifest,
+        charts=charts,
+        main=next(group for group in coverage.splits if group.name == coverage.split),
+        tables=[table for table in coverage.tables if table.name in shown],
+        coldest=[table for table in coldest[:10] if table.cold_samples],
+        cold_lookups=[*cold_lookups[: most - 1], sum(cold_lookups[most - 1 :])] if most else [],
+        inputs=_merged([group for group in coverage.inputs if group.samples]),
+        most_inputs=MOST_INPUTS,
+        clipped=[(name, count) for name, count in coverage.clipped_values.items() if count][:20],
+    )
+
+
+def _file_name(path: str) -> str:
+    """A path's last part, or its last two where files are named by number within folders named by day."""
+    *folders, name = path.split("/")
+    return (f"{folders[-1]}/{name}" if folders and name.startswith("part-") else name)[-120:]
+
+
+def _merged(groups: Sequence[Group]) -> list[Group]:
+    """Neighbours joined, down to MOST_INPUTS groups."""
+    step, merged = -(-len(groups) // MOST_INPUTS), []
+    for first in range(0, len(groups), step):
+        run = groups[first : first + step]
+        samples, hot = sum(group.samples for group in run), sum(group.hot_samples for group in run)
+        seen = sum(round((group.hot_share_without_unseen or 0) * group.samples) for group in run)
+        name = _file_name(run[0].name) + (f" and {len(run) - 1} more" if run[1:] else "")
+        shares = {"hot_share": share(hot, samples), "hot_share_without_unseen": share(seen, samples)}
+        merged.append(replace(run[0], name=name, samples=samples, hot_samples=hot, **shares))  # type: ignore[arg-type]
+    return merged

@@ -1,0 +1,73 @@
+# Every target sets up what it needs in $(VENV). The README says what each is for.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+DEMO := out/demo
+# `report` and `train` take the dataset that `preprocess` made last, unless OUT names one.
+LATEST := $(patsubst %/manifest.json,%,$(firstword $(shell ls -t out/dataset/manifest.json $(DEMO)/manifest.json 2>/dev/null)))
+DATASET := $(or $(OUT),$(LATEST),$(DEMO))
+RUN ?= out/run
+
+# A misspelt or empty INPUT must never pass for a wish to see the demo.
+GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
+UNKNOWN := $(filter-out INPUT OUT ARGS RUN PYTHON VENV,$(GIVEN))
+$(if $(UNKNOWN),$(error $(UNKNOWN) is not one of INPUT, OUT, ARGS, RUN, PYTHON and VENV))
+
+.PHONY: preprocess report train test lint bench interop
+
+ifeq ($(origin INPUT),undefined)
+preprocess: $(VENV)/.pipeline $(DEMO).tsv
+	@echo "No INPUT was given, so this runs on a generated demo log, not on real data."
+	$(BIN)/hotset preprocess $(DEMO).tsv --out "$(or $(OUT),$(DEMO))" $(if $(findstring --target-hot-share,$(ARGS)),,--hot-budget 20%) $(ARGS)
+else
+export INPUT
+preprocess: $(VENV)/.pipeline
+	$(if $(strip $(INPUT)),,$(error INPUT is empty))
+	@if [ -e "$$INPUT" ]; then set -- "$$INPUT"; else set -f; set -- $$INPUT; fi; \
+	exec $(BIN)/hotset preprocess "$$@" --out "$(or $(OUT),out/dataset)" $(ARGS)
+endif
+
+report: $(VENV)/.pipeline $(if $(OUT)$(LATEST),,preprocess)
+	$(BIN)/hotset report "$(DATASET)"
+
+train: $(VENV)/.train $(if $(OUT)$(LATEST),,preprocess)
+	$(BIN)/hotset-train fit "$(DATASET)" --out "$(RUN)" $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.pipeline
+	$(BIN)/python -m tests.benchmarks.preprocess $(ARGS)
+
+interop: $(VENV)/.interop
+
+$(DEMO).tsv: | $(VENV)/.pipeline
+	$(BIN)/hotset synth --rows 200000 --out $@
+
+$(VENV)/.pipeline: pyproject.toml constraints.txt
+	@echo "Setting up $(VENV)"
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hotset needs Python 3.11 or later: set PYTHON")'
+	@test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) pip --editable .
+	@touch $@
+
+$(VENV)/.train: $(VENV)/.pipeline
+	$(INSTALL) --editable ".[train]"
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.pipeline
+	$(INSTALL) --editable ".[train,s3]" --group dev
+	@touch $@
+
+$(VENV)/.interop: $(VENV)/.dev
+	$(INSTALL) --group interop
+	@touch $@

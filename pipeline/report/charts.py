@@ -1,0 +1,50 @@
+"""The geometry of the page's charts. `page.html` draws it as SVG, so the page needs no script and no network."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hotset.pipeline.report.coverage import Point
+from hotset.pipeline.units import format_bytes
+
+LEFT, RIGHT, TOP, BOTTOM = 42, 408, 12, 212
+"""The plot's area, in a picture of 420 by 250."""
+
+
+@dataclass(frozen=True)
+class BudgetChart:
+    """A share against the hot set's size, on a logarithmic axis."""
+
+    least_bytes: int
+    most_bytes: int
+    field: str
+
+    def x(self, size: float) -> float:
+        span = math.log(self.most_bytes / self.least_bytes) or 1
+        return round(LEFT + (RIGHT - LEFT) * math.log(size / self.least_bytes) / span, 1)
+
+    def y(self, share: float) -> float:
+        return round(BOTTOM - (BOTTOM - TOP) * share, 1)
+
+    def place(self, point: Point) -> tuple[float, float]:
+        return self.x(point.bytes), self.y(getattr(point, self.field))
+
+    def line(self, points: Sequence[Point]) -> str:
+        return " ".join("{},{}".format(*self.place(point)) for point in points)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """Up to six powers of two."""
+        low, high = math.ceil(math.log2(self.least_bytes)), math.floor(math.log2(self.most_bytes))
+        powers = range(low, high + 1, (high - low) // 5 + 1 if high >= low else 1)
+        return [(self.x(2**power), format_bytes(2**power).replace(".0", "")) for power in powers]
+
+
+def bars(amounts: Sequence[int], slots: int, width: float, height: float) -> str:
+    """An SVG path with a bar for each amount, as a share of the largest. No bar above zero is invisible."""
+    step, most = width / max(slots, 1), max(amounts, default=0)
+    return "".join(
+        f"M{n * step:.1f} {height}v-{max(height * amount / most, 0.7):.1f}h{0.8 * step:.1f}V{height}z"
+        for n, amount in enumerate(amounts)
+        if amount
+    )
