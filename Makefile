@@ -70,4 +70,5 @@ $(VENV)/.dev: $(VENV)/.pipeline
 
 $(VENV)/.interop: $(VENV)/.dev
 	$(INSTALL) --group interop
+	$(INSTALL) --no-deps torchrec
 	@touch $@

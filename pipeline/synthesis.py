@@ -29,26 +29,43 @@ _DENSE = (
     (.001, 2, 7, 19, 34, 48), (.043, 10, 39, 110, 265, 1003), (.451, 0, 1, 1, 1, 3), (.043, 1, 1, 3, 6, 26),
     (.765, 0, 0, 1, 2, 19), (.214, 2, 4, 10, 20, 49),
 )
-# The cardinality, the share that is missing, the column that gives its popularity, and the shares of the rest
-# that the commonest 1, 10, 100, ... values take.
+# The cardinality, the share that is missing, the column that gives its popularity, how fast its tail thins
+# out, and the shares of the rest that the commonest 1, 10, 100, ... values take.
 _TABLES = (
-    (1460, 0, 1, (.5, .91, .991)), (583, 0, 18, (.113, .402, .864)),
-    (10131227, .034, 3, (.026, .107, .271, .448, .60, .705, .785)), (2202608, .034, 3, (.037, .173, .389, .621, .79, .89, .965)),
-    (305, 0, 5, (.674, .979)), (24, .122, 6, (.451, .9999)), (12517, 0, 11, (.021, .088, .277, .66, .997)),
-    (633, 0, 8, (.595, .956, .998)), (3, 0, 9, (.9,)), (93145, 0, 10, (.222, .277, .423, .71, .95)),
-    (5683, 0, 11, (.032, .132, .392, .82)), (8351593, .034, 3, (.026, .122, .301, .484, .64, .745, .825)),
-    (3194, 0, 11, (.032, .15, .439, .876)), (27, 0, 14, (.349, .984)), (14992, 0, 15, (.016, .091, .404, .843, .998)),
-    (5461306, .034, 3, (.026, .123, .336, .541, .70, .805, .885)), (10, 0, 17, (.46,)), (5652, 0, 18, (.032, .215, .601, .957)),
-    (2173, .442, 19, (.616, .726, .873, .994)), (4, .442, 20, (.34,)), (7046547, .034, 3, (.026, .123, .317, .510, .665, .77, .85)),
-    (18, .761, 22, (.569, .9999)), (15, 0, 23, (.437, .995)), (286181, .034, 3, (.055, .306, .564, .79, .92, .988)),
-    (105, .442, 25, (.254, .932)), (142572, .442, 3, (.075, .26, .486, .756, .92, .997)),
+    (1460, 0, 1, 1.9, (.5, .91, .9907)),
+    (583, 0, 18, 2.4, (.114, .402, .864)),
+    (10131227, .034, 3, 1, (.026, .107, .271, .448, .6, .705, .785)),
+    (2202608, .034, 3, 1, (.037, .173, .389, .621, .79, .89, .965)),
+    (305, 0, 5, 1, (.674, .979, .9996)),
+    (24, .122, 6, 1, (.451, 1.)),
+    (12517, 0, 11, 1.9, (.021, .088, .277, .667)),
+    (633, 0, 8, 1.8, (.595, .956, .9976)),
+    (3, 0, 9, 1, (.9,)),
+    (93145, 0, 10, 2.6, (.222, .277, .423, .713)),
+    (5683, 0, 11, 2.5, (.032, .132, .392, .824)),
+    (8351593, .034, 3, 1, (.026, .122, .301, .484, .64, .745, .825)),
+    (3194, 0, 11, 1.9, (.032, .15, .439, .878)),
+    (27, 0, 14, 2.8, (.349, .984)),
+    (14992, 0, 15, 2.8, (.015, .091, .404, .846)),
+    (5461306, .034, 3, 1, (.026, .123, .336, .541, .7, .805, .885)),
+    (10, 0, 17, 1, (.46,)),
+    (5652, 0, 18, 2.9, (.032, .215, .601, .959)),
+    (2173, .442, 19, 1, (.617, .725, .873, .9947)),
+    (4, .442, 20, 1, (.34,)),
+    (7046547, .034, 3, 1, (.026, .123, .317, .51, .665, .77, .85)),
+    (18, .761, 22, 3.7, (.569, .9999)),
+    (15, 0, 23, 4.9, (.437, .9948)),
+    (286181, .034, 3, 2.5, (.055, .307, .564, .79)),
+    (105, .442, 25, 4.9, (.255, .931)),
+    (142572, .442, 3, 2.2, (.074, .259, .486, .757)),
 )
 # fmt: on
 _BLOCK_ROWS = 1 << 16
 _QUANTILES = (0, 0.25, 0.5, 0.75, 0.9, 0.99, 1)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 _MISSING = -(1 << 40)
-_BASE_LOGIT, _ID_EFFECT, _DENSE_EFFECT = -1.27, 0.62, 0.55
+_FOLLOWING = 0.2
+_BASE_LOGIT, _ID_EFFECT, _DENSE_EFFECT = -1.3, 0.9, 0.55
 
 
 def synth(out: storage.PathLike, *, rows: int, seed: int = 0, overwrite: bool = False) -> None:
@@ -102,10 +119,17 @@ def _block(seed: list[int], rows: int) -> NDArray[np.uint8]:
         logits += _DENSE_EFFECT * (-1) ** index * (place - 0.5) * ~gaps[missing]
 
     popularity = {source: generator.random(_BLOCK_ROWS) for source in sorted({table[2] for table in _TABLES})}
-    for index, (cardinality, missing, source, shares) in enumerate(_TABLES):
+    # A sample with a rare item tends to be rare in its other columns too.
+    follows = generator.random(_BLOCK_ROWS) < _FOLLOWING
+    popularity |= {
+        source: np.where(follows, popularity[3], popularity[source]) for source in (10, 11, 15, 18)
+    }
+    for index, (cardinality, missing, source, thinning, shares) in enumerate(_TABLES):
         # Between the fitted points, the share of the commonest n values grows with log n.
         knots = np.log([1, *(10**n + 1 for n in range(len(shares))), cardinality + (not missing)])
-        ranks = np.exp(np.interp(popularity[source], [0, *shares, 1], knots)).astype(np.uint64)
+        place, tail = popularity[source].copy(), np.flatnonzero(popularity[source] > shares[-1])
+        place[tail] = 1 - (1 - shares[-1]) * ((1 - place[tail]) / (1 - shares[-1])) ** (1 / thinning)
+        ranks = np.exp(np.interp(place, [0, *shares, 1], knots)).astype(np.uint64)
         hashed = scramble(ranks + np.uint64(index << 32))
         fields[1 + len(_DENSE) + index] = np.where(
             gaps[missing], _MISSING, (hashed >> np.uint64(32)).view(np.int64)

@@ -21,7 +21,7 @@ from hotset.pipeline.settings import Settings
 from hotset.pipeline.stages.hot_set import HotSet
 from hotset.pipeline.stages.samples import ShardSamples, Window, windows
 from hotset.pipeline.stages.vocabulary import Vocabulary, digest_values, id_space, read_checked
-from hotset.schemas import layout, shards, storage
+from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import Manifest, Shard, VocabularyPart
 
@@ -219,16 +219,6 @@ class _Audit:
 
     def check_shard(self, shard: Shard, window: Window) -> list[NDArray[Any]] | None:
         self.attempt(read_checked, self.dataset, shard)
-        with shards.open_parquet(self.dataset, shard) as file:
-            found, expected = (
-                schema for schema in (file.schema_arrow, shards.shard_schema(self.manifest.columns))
-            )
-        if not self.expect(
-            (found.names, found.types) == (expected.names, expected.types),
-            shard.path,
-            "its columns are not the manifest's",
-        ):
-            return None
         arrays, sound = self.samples.read(shard), True
         rows, cold = arrays[0], np.zeros(shard.rows, np.bool_)
         tables = {table.name: table for table in self.manifest.tables}

@@ -28,9 +28,14 @@ def as_arrow(values: NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 
-def as_numpy(array: pa.Array) -> NDArray[Any]:
+def as_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     """The reverse, for numbers without nulls. `to_numpy` would import pandas too."""
-    return np.from_dlpack(array)
+    if column.null_count:
+        raise pa.ArrowInvalid("it has nulls")
+    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+    array = chunks[0] if len(chunks) == 1 else column.combine_chunks()
+    dtype = {"float": "float32", "double": "float64"}.get(str(array.type), str(array.type))
+    return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[array.offset :]
 
 
 def store(dataset: str, path: str, content: pa.Buffer) -> str:

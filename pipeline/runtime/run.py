@@ -168,7 +168,7 @@ def start_run(
         raise SettingsError("--out is empty.")
     out = storage.locate(out)
     run = Run(options, storage.resolve(out), identity, log_identity)
-    with _plain_failures(), contextlib.ExitStack() as stack:
+    with _plain_failures(out), contextlib.ExitStack() as stack:
         if storage.is_local(out):
             output.check_replaceable(run.out)
             stack.enter_context(output.locked(output.work_folder(run.out), out))
@@ -213,7 +213,7 @@ def _scratch_root(options: Resources, out: str) -> str:
 
 
 @contextlib.contextmanager
-def _plain_failures() -> Iterator[None]:
+def _plain_failures(out: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -221,5 +221,5 @@ def _plain_failures() -> Iterator[None]:
             "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "A file operation failed"
         )
         raise HotsetError(
-            f"{cause}: {error}. Finished work is kept: mend that, and run the same command again."
+            f"{cause} in the run for {out}: {error}. Finished work is kept: mend that, and run the same command again."
         ) from error

@@ -15,6 +15,7 @@ from hotset.pipeline.runtime.spill import Spill
 from hotset.pipeline.stages.chunks import decode
 from hotset.pipeline.stages.partitions import Exchange
 from hotset.schemas import layout, shards
+from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import Column, Input, Manifest, Shard, Split
 
 REMAP = "remap"
@@ -159,10 +160,10 @@ class ShardSamples:
 
     def read(self, shard: Shard) -> list[NDArray[Any]]:
         with shards.open_parquet(self.dataset, shard) as file:
-            names = [column.name for column in self.columns]
-            return [
-                shards.as_numpy(file.read([name], use_threads=False)[0].combine_chunks()) for name in names
-            ]
+            found, expected = file.schema_arrow, shards.shard_schema(self.columns)
+            if (found.names, found.types) != (expected.names, expected.types):
+                raise DatasetError(f"{self.dataset}/{shard.path}: its columns are not the manifest's.")
+            return [shards.as_numpy(file.read([name], use_threads=False)[0]) for name in expected.names]
 
     def blocks(self, window: Window) -> Iterator[Block]:
         return self.merge(window, [self.read(shard) for shard in self.shards_of(window)])

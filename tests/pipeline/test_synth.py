@@ -55,7 +55,7 @@ def test_it_resembles_the_real_sample(generated, samples):
             medians = [np.median([int(cell) for cell in found.elements()]) for found in (mine, theirs)]
             assert medians[0] == pytest.approx(medians[1], rel=0.1, abs=1), index
             continue
-        assert len(mine) == pytest.approx(len(theirs), rel=0.3, abs=12), index
+        assert len(mine) == pytest.approx(len(theirs), rel=0.12, abs=5), index
         for top in (1, 100):
             shares = [
                 sum(count for _, count in found.most_common(top)) / found.total() for found in (mine, theirs)

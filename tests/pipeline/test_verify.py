@@ -78,7 +78,7 @@ FAULTS = {
     f"{COLD}: its column I1 has a value out of range": lambda d: forge_value(
         d, COLD, "I1", 0, lambda _: float("nan")
     ),
-    f"{COLD}: its column C3 has nulls": lambda d: forge_value(d, COLD, "C3", 0, lambda _: None),
+    f"{COLD} is damaged or unreadable: it has nulls": lambda d: forge_value(d, COLD, "C3", 0, lambda _: None),
     f"{COLD}: its columns are not": lambda d: forge(d, COLD, pq.read_table(d / COLD).drop_columns("I1")),
     "train: 1 samples are there more than once": lambda d: forge_value(
         d, HOT, "row", 1, lambda rows: rows[0]
