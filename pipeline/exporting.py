@@ -70,7 +70,7 @@ class _Source:
         return sum(shard.rows for split in splits for shard in self.manifest.shards_of(split))
 
     def parts(self, split: str, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """The hot and the cold shard of one part cover the same rows, so sorting each pair sorts the split."""
+        """A part's hot and cold shard cover the same rows, so to sort each pair is to sort the split."""
         pairs: dict[str, list[Shard]] = {}
         for shard in self.manifest.shards_of(split):
             pairs.setdefault(shard.path.rpartition("/")[2], []).append(shard)
@@ -111,13 +111,15 @@ def _torchrec(source: _Source, draft: Path, _: Path) -> list[str]:
     for split in source.splits:
         for name, (dtype, columns) in arrays.items():
             with (draft / f"{split}_{name}.npy").open("wb") as file:
-                _write_npy(file, dtype, (source.samples(split), len(columns)), source.matrices([split], columns))
+                _write_npy(
+                    file, dtype, (source.samples(split), len(columns)), source.matrices([split], columns)
+                )
     sizes = ",".join(map(str, source.table_sizes))
     (draft / "num_embeddings_per_feature.txt").write_text(sizes + "\n")
     return [
-        "TorchRec takes ids modulo the table sizes that it is given, so give it exactly these, which are also "
-        f"in num_embeddings_per_feature.txt: {sizes}",
-        'Open every split with stage="train": under "val" or "test", TorchRec\'s loader reads half of a file.',
+        "TorchRec takes ids modulo the table sizes that it is given, so give it exactly these, which are "
+        f"also in num_embeddings_per_feature.txt: {sizes}",
+        'Open every split with stage="train": under "val" or "test", TorchRec reads half of a file.',
         "Dense values are as in the shards, not the log(x + 3) of TorchRec's own preprocessing.",
         *_criteo_only(manifest, "TorchRec's Criteo loader"),
     ]
@@ -152,13 +154,13 @@ def _dlrm(source: _Source, draft: Path, folder: Path) -> list[str]:
     ]
     if unlog.uncertain:
         notes.append(
-            f"{unlog.uncertain:,} values in X_int are so large that float32 cannot tell their logarithm from a "
-            "neighbour's. They may differ from the log's by a millionth, and give the same model input."
+            f"{unlog.uncertain:,} values in X_int are so large that float32 cannot tell their logarithm "
+            "from a neighbour's. They may be off by a millionth, and give the same model input."
         )
     if test - validation not in (0, 1):
         notes.append(
-            f"dlrm halves the held-out samples itself, so its test and validation sets are not this dataset's "
-            f"{test:,} and {validation:,} samples."
+            "dlrm halves the held-out samples itself, so its test and validation sets are not this "
+            f"dataset's {test:,} and {validation:,} samples."
         )
     return notes + _criteo_only(manifest, "dlrm's Criteo loader")
 
@@ -170,7 +172,9 @@ class _Unlogger:
         self.uncertain, self._names = 0, manifest.dense_columns
         for column in manifest.columns:
             if column.role == "dense" and column.transform != "log1p":
-                raise DatasetError(f"dlrm logs every dense column, and {column.name} is not meant to be logged.")
+                raise DatasetError(
+                    f"dlrm logs every dense column, and {column.name} is not meant to be logged."
+                )
 
     def __call__(self, logged: NDArray[np.float32]) -> NDArray[np.float64]:
         with np.errstate(all="ignore"):
@@ -192,7 +196,9 @@ def _hugectr(source: _Source, draft: Path, folder: Path) -> list[str]:
     manifest = source.manifest
     roles = {"labels": [layout.LABEL], "conts": manifest.dense_columns, "cats": manifest.id_columns}
     schema = pa.schema(
-        (name, pa.int64() if role == "cats" else pa.float32()) for role, names in roles.items() for name in names
+        (name, pa.int64() if role == "cats" else pa.float32())
+        for role, names in roles.items()
+        for name in names
     )
     for split in source.splits:
         (draft / split).mkdir()

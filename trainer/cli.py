@@ -49,7 +49,7 @@ def fit(
         str, _option("Learning", "For all weights.", settings.LEARNING_RATES)
     ] = Settings.optimizer,
     lr: Annotated[
-        float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, sgd 0.1")
+        float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, sgd 0.3")
     ] = None,
     batch_size: Annotated[
         int, _option("Learning", "Samples in a step, for each rank.")
@@ -60,7 +60,10 @@ def fit(
     seed: Annotated[
         int, _option("Learning", "For the first weights, shuffling and skipping.")
     ] = Settings.seed,
-    order: Annotated[str, _option("Learning", "Of hot and cold samples.", settings.ORDERS)] = Settings.order,
+    order: Annotated[
+        str | None,
+        _option("Learning", "Of hot and cold samples.", settings.ORDERS, show_default="mixed; fae: adaptive"),
+    ] = None,
     skip: Annotated[
         str | None,
         _option("Skipping", "What to skip.", settings.SKIP_MODES, show_default="stale; hybrid: off"),

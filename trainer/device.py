@@ -139,15 +139,15 @@ class Link:
 
     def upload(self, tensor: Tensor, purpose: str) -> Transfer:
         """The caller must leave `tensor` unchanged from here on."""
-        self._count(tensor, purpose)
+        self.count(tensor, purpose)
         if self._side is None:
             return Transfer(tensor)
         with torch.cuda.stream(self._side):
             return Transfer(tensor.to(self.device, non_blocking=True), self._side.record_event())
 
     def download(self, tensor: Tensor, purpose: str) -> Transfer:
-        """Starts once the work queued so far is done. The caller must leave `tensor` unchanged until it ends."""
-        self._count(tensor, purpose)
+        """Starts once the work queued so far is done. `tensor` must stay unchanged until it ends."""
+        self.count(tensor, purpose)
         if self._side is None:
             return Transfer(tensor)
         copy = self.host_buffer(*tensor.shape, dtype=tensor.dtype)
@@ -157,6 +157,6 @@ class Link:
         tensor.record_stream(self._side)
         return Transfer(copy, self._side.record_event())
 
-    def _count(self, tensor: Tensor, purpose: str) -> None:
+    def count(self, tensor: Tensor, purpose: str) -> None:
         with self._counting:
             self.bytes_moved[purpose] += tensor.nbytes

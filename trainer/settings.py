@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hotset.schemas import SettingsError
 
 PLACEMENTS = ("staged", "fae", "hybrid", "resident")
-ORDERS = ("interleaved", "mixed", "adaptive")
+ORDERS = ("mixed", "interleaved", "adaptive")
 SKIP_MODES = ("stale", "stale-updates", "random", "off")
 SKIP_RULES = ("weighted", "paper")
 DRIFTS = ("max", "l2")
 PRECISIONS = ("tf32", "bf16", "fp32")
-LEARNING_RATES = {"adagrad": 0.01, "sgd": 0.1}
+LEARNING_RATES = {"adagrad": 0.01, "sgd": 0.3}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Settings:
     batch_size: int = 1024
     epochs: int = 1
     seed: int = 0
-    order: str = "interleaved"
+    order: str | None = None
     skip: Skipping | None = None
     checks: int = 10
 
@@ -82,7 +82,7 @@ class Settings:
     def __post_init__(self) -> None:
         one_of("--model", self.model, list(PRESETS))
         one_of("--optimizer", self.optimizer, list(LEARNING_RATES))
-        one_of("--order", self.order, ORDERS)
+        one_of("--order", self.order or ORDERS[0], ORDERS)
         one_of("--placement", self.placement, PLACEMENTS)
         one_of("--precision", self.precision, PRECISIONS)
         counts = ("embedding_dim", "batch_size", "epochs", "checks", "staging_rows")
@@ -96,6 +96,16 @@ class Settings:
                 f"--skip {self.skipping.mode} needs hot rows on the device, and --placement hybrid keeps "
                 "none there. Use --skip off or another placement."
             )
+
+    def resolved(self) -> "Settings":
+        """With every default spelt out, so that a checkpoint means the same when a default changes."""
+        return replace(
+            self,
+            embedding_dim=self.shape.dim,
+            lr=learning_rate(self.optimizer, self.lr),
+            order=self.order or ("adaptive" if self.placement == "fae" else "mixed"),
+            skip=self.skipping,
+        )
 
     @property
     def skipping(self) -> Skipping:

@@ -17,8 +17,8 @@ OFF = Skipping(mode="off")
 
 def small(**changes):
     """Quick settings. The last hot and the last cold batch of the shared dataset are short."""
-    defaults = {"model": "small", "embedding_dim": 4, "batch_size": 24, "device": "cpu", "precision": "fp32"}
-    return Settings(**{**defaults, **changes})
+    defaults = {"model": "small", "embedding_dim": 4, "batch_size": 24, "order": "interleaved"}
+    return Settings(**{**defaults, "device": "cpu", "precision": "fp32", **changes})
 
 
 def plain_tables(embedding):
@@ -31,7 +31,9 @@ def plain_lookup(tables, ids):
 
 
 def plain_optimizer(name, parameters, lr=None):
-    return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](parameters, lr=learning_rate(name, lr))
+    return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](
+        parameters, lr=learning_rate(name, lr)
+    )
 
 
 def train_plainly(manifest, settings, batches, world_size=1):

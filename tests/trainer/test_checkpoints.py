@@ -85,10 +85,13 @@ from hotset.trainer import fit
 from hotset.trainer.training import checkpoint
 from tests.trainer.reference import small
 real = checkpoint.commit
-checkpoint.commit = lambda run, saved: os.kill(os.getpid(), 9) if saved.position.step > 60 else real(run, saved)
+checkpoint.commit = lambda run, new: os.kill(os.getpid(), 9) if new.position.step > 60 else real(run, new)
 fit({str(dataset)!r}, {str(tmp_path / "killed")!r}, small(), checkpoint_seconds=0)
 """
-    assert finished(python("-c", script, OMP_NUM_THREADS=str(torch.get_num_threads()))) == (-signal.SIGKILL, "")
+    assert finished(python("-c", script, OMP_NUM_THREADS=str(torch.get_num_threads()))) == (
+        -signal.SIGKILL,
+        "",
+    )
     assert 40 < checkpoint.read_index(tmp_path / "killed").position.step <= 60
     for name in ("killed", "whole"):
         fit(dataset, tmp_path / name, small(), resume=True)

@@ -32,8 +32,8 @@ fit(dataset, f"{out}/resident", small(placement="resident", batch_size=12, skip=
 fit(dataset, f"{out}/staged", small(batch_size=12, staging_rows=48, skip=OFF, device=device))
 fit(dataset, f"{out}/skipping", small(batch_size=12, device=device))
 
-real, steps = Step.__call__, iter(range(55))
-Step.__call__ = lambda *a: os._exit(3) if next(steps, None) is None and os.environ["RANK"] == "1" else real(*a)
+real, steps, doomed = Step.__call__, iter(range(55)), os.environ["RANK"] == "1"
+Step.__call__ = lambda *a: os._exit(3) if next(steps, None) is None and doomed else real(*a)
 fit(dataset, f"{out}/killed", small(batch_size=12, device=device), checkpoint_seconds=0)
 """
 two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two GPUs")
@@ -68,18 +68,24 @@ def test_two_processes_equal_one_and_resume_after_one_dies(dataset, tmp_path, mo
         fit(dataset, tmp_path / "killed", small(batch_size=12), resume=True)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     torchrun += ["--local-addr", "127.0.0.1", "--master-port", free_port()]
-    options = f"--model small --embedding-dim 4 --batch-size 12 --precision fp32 --device {device} --resume"
+    options = "--model small --embedding-dim 4 --batch-size 12 --order interleaved --precision fp32 --resume"
+    options += f" --device {device}"
     command = ["-m", "hotset.trainer", "fit", dataset, "--out", tmp_path / "killed", *options.split()]
     code, output = finished(python(*torchrun, *command))
     assert (code, output.count("Trained on")) == (0, 1), output
     if device == "cuda":
         return  # rounding can tip a row over the threshold
-    torch.testing.assert_close(tensors_of(tmp_path / "killed"), tensors_of(tmp_path / "skipping"), rtol=0, atol=0)
+    torch.testing.assert_close(
+        tensors_of(tmp_path / "killed"), tensors_of(tmp_path / "skipping"), rtol=0, atol=0
+    )
 
     # One process, fed the two ranks' batches, skips the same samples and reports the same metrics.
     batches = pooled(dataset)
     monkeypatch.setattr(Ranks, "pool", lambda self, ours: (next(batches) for _ in ours))
-    one, two = fit(dataset, tmp_path / "one", small()), json.loads((tmp_path / "killed/metrics.json").read_text())
+    one, two = (
+        fit(dataset, tmp_path / "one", small()),
+        json.loads((tmp_path / "killed/metrics.json").read_text()),
+    )
     assert_same_to_rounding(weights_of(tmp_path / "killed"), weights_of(tmp_path / "one"))
     assert (two["world_size"], two["test"]["samples"]) == (2, 300)
     assert two["samples_skipped"] == one["samples_skipped"] == 2000 - two["samples_trained"] > 0

@@ -28,7 +28,10 @@ def assert_same_tables(embedding, tables):
 @pytest.mark.parametrize("prefetching", [False, True])
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_the_layer_equals_nn_embedding_even_midway(dataset, placement, prefetching, device):
-    embedding, reader = layer(dataset, placement=placement, device=device), ShardReader(dataset, batch_size=48)
+    embedding, reader = (
+        layer(dataset, placement=placement, device=device),
+        ShardReader(dataset, batch_size=48),
+    )
     tables, others = plain_tables(embedding), next(reader.stream("cold")).ids
     optimizer = plain_optimizer("adagrad", tables.parameters())
     for step, item in enumerate(embedding.prefetch(reader, window_samples=150) if prefetching else reader):
@@ -86,7 +89,11 @@ def test_first_weights_are_uniform_within_one_over_the_root_of_the_rows(dataset)
 
 def test_misuse_is_refused_rather_than_misread(dataset):
     embedding = layer(dataset)
-    for ids, message in (([[0, 0, 300]], "C3 has 300 rows, and no id 300"), ([[-1, 0, 0]], "no id -1"), ([[0]], "shape")):
+    for ids, message in (
+        ([[0, 0, 300]], "C3 has 300 rows, and no id 300"),
+        ([[-1, 0, 0]], "no id -1"),
+        ([[0]], "shape"),
+    ):
         with pytest.raises(DatasetError, match=message):
             embedding(np.array(ids))
     batches = embedding.prefetch(ShardReader(dataset, batch_size=8))
@@ -103,7 +110,7 @@ def test_misuse_is_refused_rather_than_misread(dataset):
 
 
 def test_a_batch_too_large_for_the_staging_area(dataset):
-    with pytest.raises(SettingsError, match="staging area holds 10. Raise --staging-rows"):
+    with pytest.raises(SettingsError, match=r"staging area holds 10\. Raise --staging-rows"):
         list(layer(dataset, staging_rows=10).prefetch(ShardReader(dataset)))
 
 

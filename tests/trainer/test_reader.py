@@ -42,7 +42,11 @@ def test_batches_hold_what_pyarrow_reads(tmp_path, order, tables, dense):
 @pytest.mark.parametrize("case", range(60))
 def test_each_sample_comes_once_and_ranks_keep_step(tmp_path, case):
     rng = np.random.default_rng(case)
-    samples, ranks, workers = int(rng.choice([1, 5, 60, 400])), int(rng.integers(1, 6)), int(rng.integers(1, 5))
+    samples, ranks, workers = (
+        int(rng.choice([1, 5, 60, 400])),
+        int(rng.integers(1, 6)),
+        int(rng.integers(1, 5)),
+    )
     write_dataset(
         tmp_path,
         train=samples,

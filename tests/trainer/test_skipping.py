@@ -1,4 +1,4 @@
-"""Planted rows: in the shared dataset's last table, hot ids below 10 are still, and 20 and up are untouched."""
+"""Planted rows: in the last table, ids below 10 are still, those below 20 move, and the rest are unused."""
 
 import dataclasses
 
@@ -25,7 +25,9 @@ def push(embedding, ids, gradients=1.0):
 
 
 def planted(dataset, *, moves=None, placement="staged", device="cpu", **options):
-    embedding = HotEmbedding(Manifest.load(dataset), dim=4, optimizer="sgd", lr=1, placement=placement, device=device)
+    embedding = HotEmbedding(
+        Manifest.load(dataset), dim=4, optimizer="sgd", lr=1, placement=placement, device=device
+    )
     embedding.load_state_dict({name: rows * 0 for name, rows in embedding.state_dict().items()})
     skipper = Skipper(embedding, Skipping(**{"rule": "paper", **options}))
     skipper.measure()
@@ -73,7 +75,9 @@ def test_untouched_rows_are_not_stale_unless_alpha_overlooks_them(dataset):
     for alpha, kept in ((3, ~is_hot(whole) | (whole.ids[:, 2] >= 20)), (2, ~is_hot(whole))):
         _, skipper = planted(dataset, share=1 - 1e-12, alpha=alpha)
         skipper.measure()
-        assert sorted(concatenate(list(skipper.filter([whole], batch_size=9))).rows) == sorted(whole.rows[kept])
+        assert sorted(concatenate(list(skipper.filter([whole], batch_size=9))).rows) == sorted(
+            whole.rows[kept]
+        )
 
 
 def test_ties_are_broken_to_reach_the_share(dataset):
@@ -90,21 +94,26 @@ def test_the_two_norms_rank_rows_differently(dataset, norm, stale):
     _, skipper = planted(dataset, share=0.5, drift=norm, moves=moves)
     skipper.measure()
     ids = np.array([[0, 0, 0], [0, 0, 1]], np.int32)
-    pair = Batch(dense=np.zeros((2, 0), "f4"), ids=ids, labels=np.zeros(2, "f4"), rows=np.arange(2), is_hot=True)
+    pair = Batch(
+        dense=np.zeros((2, 0), "f4"), ids=ids, labels=np.zeros(2, "f4"), rows=np.arange(2), is_hot=True
+    )
     assert next(skipper.filter([pair], batch_size=2)).rows.tolist() == [1 - stale]
 
 
 def test_the_weighted_rule_keeps_clicks_and_the_total_weight(tmp_path):
     dataset = write_dataset(tmp_path, train=30_000, part_samples=30_000, group_samples=30_000)
-    whole, (_, skipper) = everything(dataset), planted(dataset, rule="weighted", share=0.2)
+    whole, (embedding, skipper) = everything(dataset), planted(dataset, rule="weighted", share=0.2)
+    push(
+        embedding, np.array([[0, 0, i] for i in range(20, 28)]), [[[0], [0], [m]] for m in [1] * 4 + [9] * 4]
+    )
     skipper.measure()
     kept = concatenate(list(skipper.filter(ShardReader(dataset, order="mixed"), batch_size=1024)))
     dropped = whole[~np.isin(whole.rows, kept.rows)]
     assert is_hot(dropped).all()
-    assert (dropped.ids[:, 2] < 10).all()
+    assert (dropped.ids[:, 2] < 24).all(), "the least settled rows, and the unused ones, are spared"
     assert not dropped.labels.any()
     assert len(dropped) / is_hot(whole).sum() == pytest.approx(0.2, abs=0.015)
-    assert (kept.weights[(kept.labels == 1) | (kept.ids[:, 2] >= 10) | ~is_hot(kept)] == 1).all()
+    assert (kept.weights[(kept.labels == 1) | (kept.ids[:, 2] >= 24) | ~is_hot(kept)] == 1).all()
     assert kept.weights.sum() == pytest.approx(len(whole), rel=0.01)
 
 
@@ -121,7 +130,10 @@ def test_exactly_the_updates_of_still_rows_are_skipped_until_they_wake(dataset, 
     def moved_by(ids):
         before = embedding.state_dict()
         push(embedding, ids)
-        return [(rows != before[name]).any(dim=1).nonzero().flatten().tolist() for name, rows in embedding.state_dict().items()]
+        return [
+            (rows != before[name]).any(dim=1).nonzero().flatten().tolist()
+            for name, rows in embedding.state_dict().items()
+        ]
 
     ids = np.stack([np.arange(40) % 5, np.arange(40), np.arange(40)], axis=1)
     assert moved_by(ids) == [[], list(range(19, 40)), list(range(10, 40))]
@@ -144,6 +156,16 @@ def test_a_table_that_is_all_but_still_is_frozen_whole(dataset):
     assert skipper.report()["history"][0]["stale_rows"] == {"C1": 5, "C2": 1, "C3": 0}, "C2 has cold rows"
 
 
+@pytest.mark.parametrize(("rule", "stale"), [("paper", {"C2": 9, "C3": 0}), ("weighted", {"C2": 0, "C3": 1})])
+def test_the_weighted_rule_weighs_drift_by_use(dataset, rule, stale):
+    embedding = HotEmbedding(Manifest.load(dataset), optimizer="sgd", lr=1, device="cpu")
+    skipper = Skipper(embedding, Skipping(mode="stale-updates", rule=rule, share=0.34))
+    skipper.measure()
+    push(embedding, np.array([[0, i, 0] for i in range(9)]), [[9], [2], [1]])
+    skipper.measure()
+    assert skipper.report()["history"][0]["stale_rows"] == {"C1": 0, **stale}
+
+
 def test_a_row_that_moves_again_wakes_up(dataset):
     whole = everything(dataset)
     later_still = is_hot(whole) & (whole.ids[:, 2] >= 10) & (whole.ids[:, 2] < 20)
@@ -153,7 +175,9 @@ def test_a_row_that_moves_again_wakes_up(dataset):
     moves[:10, 2] = 1
     push(embedding, ALL_TOUCHED, moves)
     skipper.measure()
-    assert sorted(concatenate(list(skipper.filter([whole], batch_size=64))).rows) == sorted(whole.rows[~later_still])
+    assert sorted(concatenate(list(skipper.filter([whole], batch_size=64))).rows) == sorted(
+        whole.rows[~later_still]
+    )
 
 
 @pytest.mark.parametrize(("guard", "shares"), [(True, [0.4, 0.2, 0.1, 0.1, 0.2, 0.4]), (False, [0.4] * 6)])

@@ -63,8 +63,8 @@ class HotEmbedding(nn.Module):
     ) -> Generator[DeviceBatch, None, None]:
         """Move batches to the device ahead of their turn, and under `staged` their cold rows too.
 
-        What it yields has `.dense`, `.labels` and `.weights` as tensors, and the Batch as `.source`; the layer
-        takes it in place of ids. It reads two windows ahead, and passes over empty batches.
+        What it yields has `.dense`, `.labels` and `.weights` as tensors, and the Batch as `.source`; the
+        layer takes it in place of ids. It reads two windows ahead, and passes over empty batches.
         """
         at_least(1, window_samples=window_samples)
         if self._stager.running:
@@ -93,9 +93,7 @@ class HotEmbedding(nn.Module):
                 )
             self._stager.settle()
             where = self._placement.numbering.number(ids.cpu().numpy() if isinstance(ids, Tensor) else ids)
-            vectors = self._placement.read(where.ravel(), "host_lookups")[:, : self.dim].unflatten(
-                0, where.shape
-            )
+            vectors = self._placement.read(where.ravel())[:, : self.dim].view(*where.shape, self.dim)
         vectors = vectors.contiguous()
         if not learning:
             return vectors
@@ -132,7 +130,7 @@ class HotEmbedding(nn.Module):
         numbering = self._placement.numbering
         for t, table in enumerate(numbering.tables):
             records = self._placement.copy_out(numbering.of_table(t, 0, table.num_embeddings))
-            for field, values in zip(self._fields, records.split(self.dim, dim=1), strict=True):
+            for field, values in zip(self._fields, torch.split(records, self.dim, dim=1), strict=True):
                 destination[f"{prefix}{table.name}.{field}"] = values.contiguous()
 
     def _load_from_state_dict(

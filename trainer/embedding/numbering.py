@@ -41,7 +41,8 @@ class Numbering:
 
     def of_table(self, table: int, first_id: int, end_id: int) -> NDArray[np.int64]:
         ids = np.arange(first_id, end_id)
-        return ids + np.where(ids < self.hot_sizes[table], self.hot_offsets[table], self._cold_offsets[table])
+        ids += np.where(ids < self.hot_sizes[table], self.hot_offsets[table], self._cold_offsets[table])
+        return ids
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]

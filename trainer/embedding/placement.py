@@ -45,25 +45,20 @@ class Placement:
             if device.type == "cpu":
                 way_out = "Lower --embedding-dim, or preprocess with --min-count or --max-table-rows"
             raise RunError(
-                f"--placement {self.name} puts {rows:,} rows on {device}. With their optimiser state they take "
-                f"{needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free. {way_out}."
+                f"--placement {self.name} puts {rows:,} rows on {device}. With their optimiser state they "
+                f"take {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free. {way_out}."
             )
         return Store(rows, dim, width, device)
 
-    def read(self, rows: NDArray[np.int64], purpose: str) -> Tensor:
+    def read(self, rows: NDArray[np.int64]) -> Tensor:
         """The records of any rows, on the device."""
-        near, far = self._split(rows)
-        records = self.device.records.new_empty(len(rows), self.device.records.shape[1])
-        for places, found in (
-            (near, self.device.records.index_select(0, self._indices(rows[near]))),
-            (far, self.fetch(rows[far], purpose)),
-        ):
-            records.index_copy_(0, self._indices(places), found)
-        return records
-
-    def fetch(self, rows: NDArray[np.int64], purpose: str) -> Tensor:
-        records = self.host.records.index_select(0, torch.from_numpy(rows - self.host_first))
-        return self.link.upload(records, purpose).result()
+        far = np.flatnonzero(rows >= self.boundary)
+        fetched = self.host.records.index_select(0, torch.from_numpy(rows[far] - self.host_first))
+        fetched = self.link.upload(fetched, "host_lookups").result()
+        if len(far) == len(rows):
+            return fetched
+        records = self.device.records.index_select(0, self._indices(np.minimum(rows, self.boundary - 1)))
+        return records.index_copy_(0, self._indices(far), fetched)
 
     def copy_out(self, rows: NDArray[np.int64]) -> Tensor:
         """The records of any rows, on the host."""
@@ -103,17 +98,16 @@ class Placement:
         hot = self.numbering.hot_rows
         if self.name != "fae" or is_hot == (self.boundary == hot):
             return
-        near: slice | Tensor = slice(hot)
-        far = near
-        if self._changed is not None:
-            rows = np.unique(np.concatenate([np.empty(0, np.int64), *self._changed]))
-            far = torch.from_numpy(rows[rows < hot])
-            near = far.to(self.link.device)
         # Blocking copies, since the source may be changed next.
         source, target = (self.host, self.device) if is_hot else (self.device, self.host)
-        records = source.records[far if is_hot else near]
-        target.records[near if is_hot else far] = records.to(target.records.device)
-        self.link.bytes_moved["phase_changes"] += records.nbytes
+        if self._changed is None:
+            records = target.records[:hot].copy_(source.records[:hot])
+        else:
+            used = np.unique(np.concatenate([np.empty(0, np.int64), *self._changed]))
+            rows = torch.from_numpy(used[used < hot])
+            records = source.records[rows].to(target.records.device)
+            target.records[rows] = records
+        self.link.count(records, "phase_changes")
         self.boundary, self._changed, self._changed_lookups = hot if is_hot else 0, [], 0
 
     def _split(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -116,9 +116,9 @@ class Stager:
 
     def _unpack(self, window: _Window) -> Generator[DeviceBatch, None, None]:
         placement, sizes = self._placement, [len(batch) for batch in window.batches]
-        host_slots = window.host_slots.split(sizes)
-        slots = window.slots.result().split(sizes) if window.slots else host_slots
-        for i, packed in enumerate(window.packed.result().split(sizes)):
+        host_slots = torch.split(window.host_slots, sizes)
+        slots = torch.split(window.slots.result(), sizes) if window.slots else host_slots
+        for i, packed in enumerate(torch.split(window.packed.result(), sizes)):
             batch = window.batches[i]
             placement.begin_batch(host_slots[i].numpy(), batch.is_hot)
             if placement.boundary:
@@ -221,7 +221,7 @@ class _Windows:
 def _assign_slots(
     rows: NDArray[np.int64], hot_rows: int, claims: NDArray[np.int32], before: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Rewrite cold rows to staging slots. A row's claim is its last slot, and counts only if that bears it out."""
+    """Rewrite cold rows to staging slots. A row's claim is its last slot, which may since have been reused."""
     places = np.flatnonzero(rows >= hot_rows)
     cold_rows, count = np.empty(len(places), np.int64), 0
     handed_on, shared = np.empty((2, len(places)), np.int64), 0

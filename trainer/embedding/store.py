@@ -36,12 +36,12 @@ class Store:
         return self.records.nbytes + self.claims.nbytes
 
     def watch(self, hot_rows: int) -> None:
-        """Count the uses of hot rows from now on, and let them be frozen. A last entry stands for the rest."""
+        """Count the uses of hot rows from now on, and let them be frozen. One more entry serves the rest."""
         self.uses = self.uses.new_zeros(hot_rows + 1)
         self.frozen = self.frozen.new_zeros(hot_rows + 1)
 
     def look_up(self, rows: Tensor) -> Tensor:
-        return self.records.index_select(0, rows.flatten())[:, : self.dim].unflatten(0, rows.shape)
+        return self.records.index_select(0, rows.flatten())[:, : self.dim].view(*rows.shape, self.dim)
 
     def update(self, rows: Tensor, gradients: Tensor, lr: float) -> None:
         """Apply one gradient for each lookup. A lookup whose gradient is zero is no use of its row."""

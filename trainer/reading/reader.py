@@ -137,7 +137,7 @@ class ShardReader:
         return "hot" if (2 * step + 3) * hot // (2 * total) > (2 * step + 1) * hot // (2 * total) else "cold"
 
     def _lane(self, epoch: int, start: int, lane: int, lanes: int) -> Iterator[Batch]:
-        """Every `lanes`-th step from `start` on. A lane draws on a stretch of the rank's batches of its own."""
+        """Every `lanes`-th step from `start` on. Each lane has its own stretch of the rank's batches."""
 
         def kinds(lane: int, end: int = len(self)) -> Iterator[str]:
             return map(self._kind_at, range(lane, end, lanes))
@@ -165,7 +165,8 @@ class ShardReader:
         records, order = np.empty((0, 0), np.uint32), np.empty(0, np.int64)
         with contextlib.closing(self._decoder.read(planned, seed, start, stop)) as decoded:
             for step in range(first_step, end_step):
-                parts, missing = [], max(min(size, high - low - step * size), 0)
+                parts: list[Batch] = []
+                missing = max(min(size, high - low - step * size), 0)
                 while missing or not parts:
                     if missing and not len(order):
                         records, order = next(decoded)

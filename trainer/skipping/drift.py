@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -34,22 +35,21 @@ class Drift:
         self.age = np.zeros(rows, np.int8)
         self.frozen = np.zeros(rows, bool)
 
-    def uses(self) -> NDArray[np.int64]:
+    def uses(self) -> NDArray[np.int32]:
         """Each row's uses since the last snapshot."""
-        return np.sum([store.uses[:-1].cpu().numpy() for store in self._stores], axis=0, dtype=np.int64)
+        uses = np.zeros(len(self.distance), np.int32)
+        for store in self._stores:
+            uses += store.uses[:-1].cpu().numpy()
+        return uses
 
-    def measure(self, *, first: bool, agree: Callable[[NDArray[Any]], None]) -> NDArray[np.int64]:
-        """Take a snapshot, and unless it is the first, compare it with the last. Returns the uses in between."""
+    def measure(self, *, first: bool, agree: Callable[[NDArray[Any]], None]) -> NDArray[np.int32]:
+        """Take a snapshot, and compare it with the last, if any. Returns the uses in between."""
         uses, moved = self.uses(), self._take_snapshot()
         for store in self._stores:
             store.uses.zero_()
         if not first:
             agree(moved)
-            measured = np.flatnonzero((uses > 0) & ~self.frozen)
-            self.age = np.minimum(self.age + 1, MAX_AGE, dtype=np.int8)
-            self.age[measured] = 0
-            self.distance[measured] = moved[measured] / (uses[measured] if self._per_use else 1)
-            self.distance[self.age == MAX_AGE] = np.inf
+            _revise(self.distance, self.age, self.frozen, uses, moved, self._per_use)
         return uses
 
     def freeze(self, rows: NDArray[np.bool_]) -> None:
@@ -75,8 +75,27 @@ class Drift:
         placement, (rows, dim) = self._placement, self.snapshot.shape
         current = (placement.device if placement.boundary else placement.host).records[:rows, :dim]
         moved = []
-        for before, now in zip(self.snapshot.split(_PIECE_ROWS), current.split(_PIECE_ROWS), strict=True):
+        for first in range(0, rows, _PIECE_ROWS):
+            before, now = self.snapshot[first : first + _PIECE_ROWS], current[first : first + _PIECE_ROWS]
             change = before.sub_(now.to(before.device))
             moved.append(change.norm(dim=1) if self._l2 else change.abs_().amax(dim=1))
             before.copy_(now)
         return torch.cat(moved).cpu().numpy()
+
+
+@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+def _revise(
+    distance: NDArray[np.float32],
+    age: NDArray[np.int8],
+    frozen: NDArray[np.bool_],
+    uses: NDArray[np.int32],
+    moved: NDArray[np.float32],
+    per_use: bool,
+) -> None:
+    for row in range(len(distance)):
+        if uses[row] > 0 and not frozen[row]:
+            distance[row], age[row] = moved[row] / (uses[row] if per_use else 1), 0
+        elif age[row] + 1 < MAX_AGE:
+            age[row] += 1
+        else:
+            distance[row] = np.inf

@@ -19,8 +19,9 @@ from hotset.trainer.skipping.drift import Drift
 from hotset.trainer.skipping.threshold import Threshold
 
 _SAMPLE_SIZE = 1 << 14
-_CHANCES = (0.6, 0.8)
-"""The weighted rule drops a stale non-click with the first chance, or up to the second if too few are stale."""
+_THINNED_SHARE = 0.9
+"""The weighted rule thins this share of the hot non-clicks. Fewer would need larger, noisier weights."""
+_MAX_CHANCE = 0.8
 _STALE_TABLE_SHARE = 0.95
 _GUARD_MARGIN = 1.005
 
@@ -91,7 +92,7 @@ class Skipper:
         return self._state.snapshots >= 2
 
     def filter(self, batches: Iterable[Batch], *, batch_size: int) -> Generator[Batch, None, None]:
-        """Drop hot samples, and refill the batches to `batch_size`. Multiply the losses by their `weights`."""
+        """Drop hot samples, and refill batches to `batch_size`. Multiply each loss by the batch's `weights`."""
         at_least(1, batch_size=batch_size)
         held: dict[bool, list[Batch]] = {True: [], False: []}
         for batch in self._with_threshold(iter(batches)):
@@ -109,7 +110,7 @@ class Skipper:
 
     def report(self) -> dict[str, Any]:
         """What has been skipped so far, and in `history` each threshold and the stale rows of each table."""
-        state, drift = self._state, self._drift
+        state, drift = self._state, self._drift if self.options.mode == "stale-updates" else None
         offered, skipped = state.hot_samples_after_warm_up, state.samples_skipped
         return {
             **dataclasses.asdict(self.options),
@@ -124,7 +125,7 @@ class Skipper:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        """Tensors, and one string under "state". Take it when `filter` has run out, since that holds samples."""
+        """Tensors, and one string under "state". Samples that `filter` holds back are not in it."""
         return {"state": records.dumps(self._state), **(self._drift.state_dict() if self._drift else {})}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -153,7 +154,7 @@ class Skipper:
         return hot & (batch.labels == 0) if self._weighted else hot
 
     def _with_threshold(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Pass batches on. When a threshold is due, find it first, on samples that have not been trained on."""
+        """Pass batches on. When a threshold is due, find it first, on samples not yet trained on."""
         for batch in batches:
             ahead, samples = [batch], len(batch)
             if self._drift and self._state.threshold_due and self._hot(batch).any():
@@ -171,7 +172,8 @@ class Skipper:
         )
         wanted = self._share * len(sample)
         if self._weighted:
-            state.chance = float(np.clip(wanted / max(np.isfinite(scores).sum(), 1), *_CHANCES))
+            thinned = min(_THINNED_SHARE * len(scores), int(np.isfinite(scores).sum()))
+            state.chance = min(wanted / max(thinned, 1), _MAX_CHANCE)
         state.threshold = thresholds.find(scores, wanted / state.chance / max(len(scores), 1))
         state.threshold_due = False
         expected = (
@@ -180,7 +182,8 @@ class Skipper:
         self._record(drift.distance <= (state.threshold.value if state.threshold else -1), expected)
 
     def _drop(self, batch: Batch, hot: NDArray[np.bool_]) -> Batch:
-        state, chance = self._state, np.zeros(len(batch))
+        state = self._state
+        chance: NDArray[Any] = np.zeros(len(batch))
         if self._drift is None:
             chance = hot * self._share
         elif found := state.threshold:
@@ -204,14 +207,16 @@ class Skipper:
             batch = dataclasses.replace(batch, weights=weights.astype(np.float32))
         return batch[np.flatnonzero(~dropped)]
 
-    def _freeze(self, drift: Drift, uses: NDArray[np.int64]) -> None:
-        """Freeze the stillest rows, up to the share of the hot rows' uses; then tables that are all but frozen."""
+    def _freeze(self, drift: Drift, uses: NDArray[np.int32]) -> None:
+        """Freeze the stillest rows, up to the share of all uses; then tables that are all but frozen."""
         numbering, known = self._numbering, np.flatnonzero(np.isfinite(drift.distance))
         known = known[np.argsort(drift.distance[known], kind="stable")]
         stale = known[np.cumsum(uses[known]) <= self._share * uses.sum()]
         frozen = np.zeros(len(uses), bool)
         frozen[stale] = True
-        total, still = (np.add.reduceat(counts, numbering.hot_offsets) for counts in (uses, uses * frozen))
+        total, still = (
+            np.add.reduceat(counts, numbering.hot_offsets, dtype=int) for counts in (uses, uses * frozen)
+        )
         whole = (numbering.hot_sizes == numbering.sizes) & (total > 0) & (still >= _STALE_TABLE_SHARE * total)
         drift.freeze(frozen | np.repeat(whole, numbering.hot_sizes))
         value = float(drift.distance[stale[-1]]) if len(stale) else None

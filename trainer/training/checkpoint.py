@@ -42,6 +42,7 @@ class Checkpoint:
     reader: dict[str, Any]
     skipper: str
     samples_trained: int
+    samples_skipped: int
     seconds: dict[str, float]
     bytes_moved: dict[str, int]
     files: dict[str, int]
@@ -51,9 +52,9 @@ class Checkpoint:
         sizes = [[(table.name, table.num_embeddings) for table in owner.tables] for owner in (self, manifest)]
         if self.id_space != manifest.id_space or sizes[0] != sizes[1]:
             raise RunError(
-                f"The checkpoint in {run} is from another id space ({self.id_space[:19]}, and the dataset's is "
-                f"{manifest.id_space[:19]}), so its rows stand for other values. To score new logs, encode "
-                "them with `hotset apply` and the dataset that the run was trained on."
+                f"The checkpoint in {run} is from another id space than the dataset, so its rows stand for "
+                "other values. To score new logs, encode them with `hotset apply` and the dataset that the "
+                "run was trained on."
             )
         if self.dense_columns != manifest.dense_columns:
             raise RunError(

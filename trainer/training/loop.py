@@ -1,8 +1,8 @@
 """The training loop: a dataset in; a checkpoint, a log and metrics out.
 
-An epoch is cut into stretches by its checks. Within a stretch batches flow from the reader through the skipper
-and the stager to the step, and nothing waits for the device. At a check the flow has drained, so that is
-where the loss is read, staleness measured and the checkpoint written; and where a run can resume.
+An epoch is cut into stretches by its checks. Within a stretch, batches flow from the reader through the
+skipper and the stager to the step, and no step waits for the device. At a check the flow has drained, so that
+is where the loss is read, staleness measured and the checkpoint written; and where a run can resume.
 """
 
 import contextlib
@@ -42,11 +42,8 @@ def fit(
     A checkpoint is written at the end, and at the first check `checkpoint_seconds` after the last one. The
     default spacing gives checkpoints about a tenth of the time at most.
     """
-    settings, folder, (processes, local_rank) = (
-        settings or Settings(),
-        checkpoint.local_folder(out),
-        launched(),
-    )
+    settings, folder = (settings or Settings()).resolved(), checkpoint.local_folder(out)
+    processes, local_rank = launched()
     if resume and overwrite:
         raise SettingsError("--resume and --overwrite are at odds: pass one of them.")
     if processes > 1 and settings.placement not in ("staged", "resident"):
@@ -71,9 +68,8 @@ def fit(
             run.resume(saved, journal)
         if any(theirs != run.position for theirs in ranks.gather(run.position)):
             raise RunError(f"The ranks see different checkpoints in {folder}. It must be on shared storage.")
-        _Loop(run, Probe(dataset, reader.manifest, ranks), journal, checkpoint_seconds).train(
-            afresh=not saved
-        )
+        loop = _Loop(run, Probe(dataset, reader.manifest, ranks), journal, checkpoint_seconds)
+        loop.train(afresh=not saved)
         return summary.conclude(run, dataset, journal)
 
 
@@ -90,6 +86,10 @@ class _Loop:
 
     def train(self, *, afresh: bool) -> None:
         run, position, journal = self._run, self._run.position, self._journal
+        journal.say(
+            f"Training on {run.device}, {run.settings.placement}: {run.placement.numbering.hot_rows:,} of "
+            f"{run.placement.numbering.rows:,} rows are hot, and an epoch has {self._steps:,} steps."
+        )
         if not self._probe.available and (self._guarded or self._adaptive):
             journal.note(
                 "There are no validation samples, so no loss guards the skipping or steers the order."
@@ -131,9 +131,9 @@ class _Loop:
                 validation_loss = self._probe.loss(run.model, run.embedding)
         if not math.isfinite(loss + (validation_loss or 0)):
             raise RunError(
-                f"The loss is no longer finite, by step {position.step:,} of epoch {position.epoch + 1}. Lower "
-                f"--lr, or look for extreme dense values. Any checkpoint in {run.folder} is from before, and "
-                "--resume takes a new --lr."
+                f"The loss is no longer finite, by step {position.step:,} of epoch {position.epoch + 1}. "
+                f"Lower --lr, or look for extreme dense values. Any checkpoint in {run.folder} is from "
+                "before, and --resume takes a new --lr."
             )
         if swapping and validation_loss is not None:
             order.steer(position, validation_loss)
@@ -157,7 +157,7 @@ class _Loop:
         for entry in report["history"][self._logged_thresholds :]:
             self._journal.log("threshold", **entry)
         self._logged_thresholds = len(report["history"])
-        rate = summary.samples_per_second(run, report["samples_skipped"])
+        rate = summary.samples_per_second(run)
         self._journal.log(
             "check",
             epoch=position.epoch,
@@ -165,7 +165,7 @@ class _Loop:
             loss=loss,
             validation_loss=validation_loss,
             samples_trained=run.samples_trained,
-            samples_skipped=report["samples_skipped"],
+            samples_skipped=run.samples_skipped,
             samples_per_second=rate,
             **({"phase": position.phase, "rate_percent": position.rate_percent} if self._adaptive else {}),
         )
@@ -173,7 +173,7 @@ class _Loop:
             steps_left = run.settings.epochs * self._steps - self._done()
             self._journal.say(
                 f"epoch {position.epoch + 1}/{run.settings.epochs} {position.step / self._steps:4.0%}  "
-                f"loss {loss:.4f}  {rate:,.0f} samples/s  {report['samples_skipped']:,} skipped  "
+                f"loss {loss:.4f}  {rate:,.0f} samples/s  {run.samples_skipped:,} skipped  "
                 f"{steps_left * run.settings.batch_size * run.ranks.size / rate:,.0f} s left"
             )
 

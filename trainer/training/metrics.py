@@ -29,7 +29,7 @@ class Probe:
 
     def __init__(self, dataset: storage.PathLike, manifest: Manifest, ranks: Ranks) -> None:
         self.available, self._dataset, self._ranks = bool(manifest.shards_of("validation")), dataset, ranks
-        self._samples = min(max(manifest.splits["train"].samples // 256, 2048), 1 << 16)
+        self._samples = min(max(manifest.splits["train"].samples // 256, 2048), 1 << 15)
 
     @functools.cached_property
     def _batches(self) -> list[Batch]:
@@ -50,7 +50,7 @@ def logits_of(model: DLRM, embedding: HotEmbedding, batch: Batch) -> NDArray[np.
 
 def evaluate(model: DLRM, embedding: HotEmbedding, batches: Iterable[Batch], ranks: Ranks) -> dict[str, Any]:
     """The metrics of all ranks' pure batches, overall and by kind. Holds 6 bytes for each sample."""
-    parts = [(np.empty(0, np.float32), np.empty(0, bool), np.empty(0, bool))]
+    parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.float32), np.empty(0, bool), np.empty(0, bool))]
     for batch in filter(len, batches):
         parts.append(
             (logits_of(model, embedding, batch), batch.labels == 1, np.full(len(batch), batch.is_hot))

@@ -23,6 +23,10 @@ class DLRM(nn.Module):
         row, column = torch.tril_indices(features, features, offset=-1)
         self.register_buffer("pairs", row * features + column, persistent=False)
         self.top = _mlp([shape.dim + len(row), *shape.top]).append(nn.Linear(shape.top[-1], 1))
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.xavier_normal_(layer.weight)
+                nn.init.zeros_(layer.bias)
 
     def forward(self, dense_bc: Tensor, vectors_btd: Tensor) -> Tensor:
         # Without dense columns the sum of the vectors stands in, so that single ids still reach the top.

@@ -88,6 +88,5 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        raise RunError(
-            f"The other ranks cannot be reached, most likely because one has failed: {str(error).splitlines()[0]}"
-        ) from error
+        cause = str(error).partition("\n")[0]
+        raise RunError(f"The other ranks cannot be reached; most likely one has failed. ({cause})") from error

@@ -52,7 +52,7 @@ class Run:
             device,
             ranks,
         )
-        self.position, self.samples_trained = Position(), 0
+        self.position, self.samples_trained, self._skipped_earlier = Position(), 0, 0
         self.seconds: dict[str, float] = defaultdict(float)
         manifest = reader.manifest
         with self.timing("setup"):
@@ -71,6 +71,11 @@ class Run:
             self.skipper = Skipper(self.embedding, settings.skipping, seed=settings.seed, agree=ranks.agree)
             self.step = Step(self.model, self.embedding, len(manifest.dense_columns), settings, ranks)
         self.placement = self.embedding._placement
+
+    @property
+    def samples_skipped(self) -> int:
+        """Over the whole run, though the skipper may have started afresh."""
+        return self._skipped_earlier + int(self.skipper.report()["samples_skipped"])
 
     @contextlib.contextmanager
     def timing(self, phase: str) -> Iterator[None]:
@@ -107,6 +112,7 @@ class Run:
                     reader=self.reader.state_dict(),
                     skipper=skipper_state,
                     samples_trained=self.samples_trained,
+                    samples_skipped=self.samples_skipped,
                     seconds=self.seconds,
                     bytes_moved=self.placement.link.bytes_moved,
                     files=files,
@@ -134,12 +140,11 @@ class Run:
             self.skipper.load_state_dict({"state": saved.skipper, **tensors["skipper"]})
         elif self.settings.skipping.active:
             journal.note("The hot set or the skipping options have changed, so skipping warms up again.")
+        self._skipped_earlier = saved.samples_skipped - self.samples_skipped
         before, now = dataclasses.asdict(saved.settings), dataclasses.asdict(self.settings)
         for name in ("lr", "checks", *_FIXED_FOR_AN_EPOCH):
             if before[name] != now[name]:
-                journal.note(
-                    f"{flag(name)} was {before[name] or 'the default'}, and is now {now[name] or 'the default'}."
-                )
+                journal.note(f"{flag(name)} was {before[name]}, and is now {now[name]}.")
 
 
 def check_resumable(saved: checkpoint.Checkpoint, folder: Path, settings: Settings, ranks: Ranks) -> None:
@@ -152,6 +157,6 @@ def check_resumable(saved: checkpoint.Checkpoint, folder: Path, settings: Settin
             raise RunError(f"The run in {folder} was started with {was}. Resume it with the same options.")
     if saved.position.step and saved.reader["world_size"] != ranks.size:
         raise RunError(
-            f"The run in {folder} stopped within an epoch, with a world size of {saved.reader['world_size']}, "
-            f"not {ranks.size}. Resume it with as many processes."
+            f"The run in {folder} stopped within an epoch, with a world size of "
+            f"{saved.reader['world_size']}, not {ranks.size}. Resume it with as many processes."
         )

@@ -5,6 +5,7 @@ a CUDA graph. A short batch is padded with samples of weight zero, which change 
 by the full batch size, so a sample counts the same in any batch.
 """
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -82,10 +83,10 @@ class Step:
 
     def take_loss(self) -> float:
         """The mean loss over all ranks since the last call; NaN if a weight of the MLPs is not finite."""
-        losses, weights = zip(*self._ranks.gather(self._losses.tolist()), strict=True)
+        ours = self._losses.tolist() if self.weights.isfinite().all() else [math.nan, 0]
         self._losses.zero_()
-        finite = all(self._ranks.gather(bool(self.weights.isfinite().all())))
-        return float(sum(losses) / max(sum(weights), 1)) if finite else float("nan")
+        losses, weights = zip(*self._ranks.gather(ours), strict=True)
+        return float(sum(losses) / max(sum(weights), 1))
 
     def _weighted_loss(self, packed: Tensor, vectors: Tensor) -> Tensor:
         with torch.autocast(packed.device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):

@@ -19,9 +19,9 @@ def training_seconds(run: Run) -> float:
     return run.seconds["steps"] + run.seconds["staleness"] + run.seconds["probes"]
 
 
-def samples_per_second(run: Run, skipped: int) -> float:
+def samples_per_second(run: Run) -> float:
     """The rate at which the run gets through the data, so a skipped sample counts."""
-    return (run.samples_trained + skipped) / training_seconds(run)
+    return (run.samples_trained + run.samples_skipped) / training_seconds(run)
 
 
 def conclude(run: Run, dataset: storage.PathLike, journal: Journal) -> dict[str, Any]:
@@ -36,12 +36,12 @@ def conclude(run: Run, dataset: storage.PathLike, journal: Journal) -> dict[str,
                 )
     if run.settings.skipping.active:
         _explain(skipping, run, journal)
-        spared = skipping["samples_skipped"] * run.seconds["steps"] / run.samples_trained
+        spared = run.samples_skipped * run.seconds["steps"] / run.samples_trained
         skipping["seconds_saved_estimate"] = spared - run.seconds["staleness"] - run.seconds["probes"]
     metrics = {
         "samples_trained": run.samples_trained,
-        "samples_skipped": skipping["samples_skipped"],
-        "samples_per_second": samples_per_second(run, skipping["samples_skipped"]),
+        "samples_skipped": run.samples_skipped,
+        "samples_per_second": samples_per_second(run),
         **splits,
         "seconds": {"training": training_seconds(run), **run.seconds},
         "bytes_moved": dict(run.placement.link.bytes_moved),

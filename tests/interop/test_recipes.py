@@ -1,0 +1,109 @@
+"""Runs the Python blocks of docs/recipes.md, and checks what they leave behind."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from hotset.schemas import Manifest
+from hotset.trainer import ShardReader, to_torchrec
+from tests.trainer.generated import matrix, read_split
+
+PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+RECIPES = dict(re.findall(r"^#+ ([^\n]+)\n\n```python\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
+
+
+def follow(title, dataset):
+    pytest.importorskip("torch").manual_seed(0)
+    names = {"DATASET": str(dataset)}
+    exec(RECIPES[title], names)
+    return names
+
+
+def assert_learnt(losses, dataset):
+    rate = np.mean(read_split(dataset, "train")["label"])
+    assert np.mean(losses[-15:-1]) < -rate * np.log(rate) - (1 - rate) * np.log(1 - rate), "the best constant"
+
+
+def test_every_recipe_has_a_test():
+    tested = set(re.findall(r'follow\("(.*?)"', Path(__file__).read_text()))
+    assert tested == set(RECIPES)
+    assert len(RECIPES) == PAGE.count("```python")
+
+
+def test_plain_pytorch(dataset):
+    assert_learnt(follow("Plain PyTorch", dataset)["losses"], dataset)
+
+
+def test_resuming_and_data_loader(dataset):
+    names = follow("Resuming, and DataLoader", dataset)
+    rows = [row for batch in (names["first"], *names["rest"]) for row in batch.rows]
+    assert len(rows) == len(set(rows)) == pytest.approx(6000, abs=1)
+    assert names["samples"] == 12_000
+
+
+def test_own_model_with_skipping(dataset):
+    names = follow("Your model, with our embedding layer and skipping", dataset)
+    torch, (batch,) = names["torch"], ShardReader(dataset, "test", order="mixed")
+    vectors = names["embedding"](batch.ids).flatten(1)
+    logits = names["head"](torch.cat([torch.tensor(batch.dense).to(vectors), vectors], dim=1)).detach().cpu()
+    assert np.corrcoef(logits[:, 0], batch.labels)[0, 1] > 0.15
+    assert logits.sigmoid().mean() == pytest.approx(batch.labels.mean(), abs=0.04)
+    assert names["skipper"].report()["samples_skipped"] > 500
+
+
+def test_torchrec_trains_its_own_dlrm(dataset, need):
+    need("torchrec")
+    assert_learnt(follow("TorchRec", dataset)["losses"], dataset)
+
+
+def test_torchrec_finds_each_feature_in_our_batch(dataset, need):
+    need("torchrec")
+    reader = ShardReader(dataset, batch_size=7)
+    batch = next(iter(reader))
+    for size in (7, 0):
+        features = to_torchrec(batch[:size], reader.manifest).sparse_features
+        for t, name in enumerate(reader.manifest.id_columns):
+            assert features[name].values().tolist() == batch.ids[:size, t].tolist()
+            assert features[name].lengths().tolist() == [1] * size
+
+
+def test_torchrec_reads_our_export(dataset, need, tmp_path):
+    from hotset.pipeline.exporting import export
+
+    criteo, manifest, out = need("torchrec.datasets.criteo"), Manifest.load(dataset), tmp_path / "export"
+    export(dataset, out, format="torchrec")
+    sizes = [int(size) for size in (out / "num_embeddings_per_feature.txt").read_text().split(",")]
+    for split in manifest.splits:
+        paths = ([str(out / f"{split}_{name}.npy")] for name in ("dense", "sparse", "labels"))
+        pipe = criteo.InMemoryBinaryCriteoIterDataPipe(
+            "train", *paths, 500, rank=0, world_size=1, hashes=sizes
+        )
+        batches, table = list(pipe), read_split(dataset, split)
+        ids = np.concatenate([batch.sparse_features.values().view(26, -1).T for batch in batches])
+        dense = np.concatenate([batch.dense_features for batch in batches])
+        np.testing.assert_array_equal(ids, matrix(table, manifest.id_columns))
+        np.testing.assert_array_equal(dense, matrix(table, manifest.dense_columns))
+        np.testing.assert_array_equal(np.concatenate([batch.labels for batch in batches]), table["label"])
+
+
+def test_hugging_face_finds_the_three_splits(dataset, need):
+    need("datasets")
+    splits = follow("Hugging Face datasets", dataset)["splits"]
+    assert list(splits) == ["train", "validation", "test"]
+    for name, split in splits.items():
+        assert split.data.table.sort_by("row").to_pydict() == read_split(dataset, name).to_pydict()
+
+
+def test_polars(dataset):
+    pytest.importorskip("polars")
+    rates = follow("Polars", dataset)["click_rates"]
+    assert rates["samples"].to_list() == rates["count"].to_list()
+    assert (rates["samples"] * rates["click_rate"]).sum() == pytest.approx(
+        np.sum(read_split(dataset, "train")["label"])
+    )
+
+
+def test_pyarrow(dataset):
+    assert follow("PyArrow", dataset)["test"]["row"].to_pylist() == list(range(13_000, 14_000))
