@@ -87,9 +87,7 @@ def main(
                 runs[name, target].append(last := measure(dataset, Settings(**shared, skip=skip), patch))
                 print(f"seed {seed}, {name}, {target}: {last}, off: {runs['off', 0][-1]}", file=sys.stderr)
 
-    print(
-        "| Method | Target | Reached | Of all samples | AUC | Change in AUC | Log loss | Calibration | Speed-up |"
-    )
+    print("| Method | Target | Reached | Of all | AUC | Change | Log loss | Calibration | Speed-up |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for (name, target), results in runs.items():
         pairs = list(zip(results, runs["off", 0], strict=True))

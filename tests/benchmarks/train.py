@@ -65,12 +65,15 @@ def textbook(dataset, settings):
 
 def trained(dataset, settings):
     """Checkpoints are outside the rate, so none is written."""
-    with tempfile.TemporaryDirectory() as run, mock.patch.object(Run, "save", lambda self: None):
+    with tempfile.TemporaryDirectory() as run, mock.patch.object(Run, "save"):
         return fit(dataset, run, settings)
 
 
 def feed(dataset, settings):
-    with mock.patch.object(Step, "__call__", lambda self, batch: None):
+    def no_step(self, batch):
+        """Not a mock, which would keep every batch."""
+
+    with mock.patch.object(Step, "__call__", no_step):
         return trained(dataset, settings)
 
 
@@ -104,9 +107,8 @@ def main(
         print("| Batch | Program | Samples/s | Rows on the device, MiB | Peak on the GPU, MiB | Moved, MiB |")
         print("|--:|---|--:|--:|--:|--:|")
         for size in batch_size or [1024]:
-            print(
-                f"| {size:,} | textbook | {textbook(datasets[samples], Settings(batch_size=size, **shared)):,.0f} | 0 | | |"
-            )
+            rate = textbook(datasets[samples], Settings(batch_size=size, **shared))
+            print(f"| {size:,} | textbook | {rate:,.0f} | 0 | | |")
             programs = [
                 (p, trained, samples, {"placement": p, "skip": off})
                 for p in ("hybrid", "fae", "staged", "resident")

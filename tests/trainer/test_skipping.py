@@ -138,6 +138,7 @@ def test_exactly_the_updates_of_still_rows_are_skipped_until_they_wake(dataset, 
     ids = np.stack([np.arange(40) % 5, np.arange(40), np.arange(40)], axis=1)
     assert moved_by(ids) == [[], list(range(19, 40)), list(range(10, 40))]
     assert skipper.report()["updates_skipped"] == 40 + 19 + 10
+    assert skipper.report()["share_reached"] == 69 / (40 + 20 + 30)
     assert sum(map(len, skipper.filter(ShardReader(dataset), batch_size=1024))) == 2000
     for _ in range(MAX_AGE):
         assert moved_by(ids)[0] == []

@@ -221,7 +221,7 @@ class _Windows:
 def _assign_slots(
     rows: NDArray[np.int64], hot_rows: int, claims: NDArray[np.int32], before: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Rewrite cold rows to staging slots. A row's claim is its last slot, which may since have been reused."""
+    """Rewrite cold rows to staging slots. A row's claim is its last slot, which may have been reused."""
     places = np.flatnonzero(rows >= hot_rows)
     cold_rows, count = np.empty(len(places), np.int64), 0
     handed_on, shared = np.empty((2, len(places)), np.int64), 0

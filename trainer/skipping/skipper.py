@@ -38,6 +38,7 @@ class _State:
     hot_samples_after_warm_up: int = 0
     samples_skipped: int = 0
     clicks_skipped: int = 0
+    updates_after_warm_up: int = 0
     updates_skipped: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
 
@@ -81,6 +82,7 @@ class Skipper:
         state.snapshots += 1
         if self._drift:
             uses = self._drift.measure(first=state.snapshots == 1, agree=self._agree)
+            state.updates_after_warm_up += int(uses.sum()) if state.snapshots > 2 else 0
             state.updates_skipped += int(uses[self._drift.frozen].sum())
             if self.warm and self.options.mode == "stale-updates":
                 self._freeze(self._drift, uses)
@@ -92,7 +94,7 @@ class Skipper:
         return self._state.snapshots >= 2
 
     def filter(self, batches: Iterable[Batch], *, batch_size: int) -> Generator[Batch, None, None]:
-        """Drop hot samples, and refill batches to `batch_size`. Multiply each loss by the batch's `weights`."""
+        """Drop hot samples, and refill batches to `batch_size`. The loss must use a batch's `weights`."""
         at_least(1, batch_size=batch_size)
         held: dict[bool, list[Batch]] = {True: [], False: []}
         for batch in self._with_threshold(iter(batches)):
@@ -110,16 +112,19 @@ class Skipper:
 
     def report(self) -> dict[str, Any]:
         """What has been skipped so far, and in `history` each threshold and the stale rows of each table."""
-        state, drift = self._state, self._drift if self.options.mode == "stale-updates" else None
-        offered, skipped = state.hot_samples_after_warm_up, state.samples_skipped
+        state, skipped, updates = self._state, self._state.samples_skipped, self._state.updates_skipped
+        reached, offered = skipped, state.hot_samples_after_warm_up
+        if self._drift and self.warm and self.options.mode == "stale-updates":
+            uses = self._drift.uses()
+            updates += int(uses[self._drift.frozen].sum())
+            reached, offered = updates, state.updates_after_warm_up + int(uses.sum())
         return {
             **dataclasses.asdict(self.options),
             "alpha": self._alpha,
+            "share_reached": reached / offered if offered else None,
             "samples_skipped": skipped,
-            "share_reached": skipped / offered if offered else None,
             "click_rate_of_skipped": state.clicks_skipped / skipped if skipped else None,
-            "updates_skipped": state.updates_skipped
-            + (int(drift.uses()[drift.frozen].sum()) if drift else 0),
+            "updates_skipped": updates,
             "back_offs": state.back_offs,
             "history": list(state.history),
         }

@@ -60,16 +60,14 @@ def conclude(run: Run, dataset: storage.PathLike, journal: Journal) -> dict[str,
 def _explain(skipping: dict[str, Any], run: Run, journal: Journal) -> None:
     """Say why less was skipped than was asked for."""
     reached, target = skipping["share_reached"], skipping["share"]
-    if not run.reader.manifest.shards_of("train", "hot") and skipping["mode"] != "stale-updates":
-        journal.note("There are no hot samples, so none was skipped.")
-    elif reached is None and run.skipper._state.snapshots <= 2:
+    if reached is None and run.reader.manifest.shards_of("train", "hot"):
         journal.note("The run was too short to go on after two snapshots, so it trained on everything.")
-    elif skipping["back_offs"]:
+    elif reached is None:
+        journal.note("There are no hot samples, so none was skipped.")
+    elif reached < target - _SHORTFALL:
+        cause = "Too few were eligible; a lower --skip-alpha or fewer --checks admit more."
+        if skipping["back_offs"]:
+            cause = f"The guard cut back, since the validation loss was up at {skipping['back_offs']} checks."
         journal.note(
-            f"The validation loss rose at {skipping['back_offs']} checks, and the guard cut back skipping."
-        )
-    elif reached is not None and reached < target - _SHORTFALL:
-        journal.note(
-            f"Skipping fell short: {reached:.1%} of the hot samples after the warm-up, for a target of "
-            f"{target:.1%}. Too few were eligible; a lower --skip-alpha or fewer --checks admit more."
+            f"Skipping fell short: {reached:.1%} after the warm-up, for a target of {target:.1%}. {cause}"
         )
