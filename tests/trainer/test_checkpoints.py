@@ -159,8 +159,8 @@ def test_failures_leave_the_last_checkpoint_intact(dataset, run, half_done, tmp_
     refused(RunError, "--batch-size 24, not 25", batch_size=25)
     refused(RunError, "--model small and --embedding-dim 4", embedding_dim=8)
     damaged = shutil.copytree(dataset, tmp_path / "damaged")
-    (damaged / "train/hot/part-00002.parquet").unlink()
-    refused(DatasetError, "part-00002.parquet is missing", damaged)
+    (damaged / "test/hot/part-00000.parquet").unlink()
+    refused(DatasetError, "test/hot/part-00000.parquet is missing", damaged)
     monkeypatch.setattr(checkpoint, "_write_through", full_disk)
     refused(RunError, "cannot be written: No space left")
 

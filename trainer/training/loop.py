@@ -25,6 +25,7 @@ from hotset.trainer.training.ranks import joined, launched
 from hotset.trainer.training.run import Run, check_resumable, training_reader
 
 _MIN_STEPS_PER_CHECK = 16
+_DISK_BYTES_PER_SECOND = 300e6  # a guess at a checkpoint's cost, until one has been timed
 
 
 def fit(
@@ -81,7 +82,9 @@ class _Loop:
         self._checks = [self._steps * (i + 1) // checks for i in range(checks)]
         self._guarded = run.settings.skipping.active and run.settings.skipping.guard
         self._checkpoint_seconds, self._saved_at = checkpoint_seconds, time.monotonic()
-        self._save_seconds = run.placement.numbering.rows * run.placement.host.records.shape[1] * 4 / 300e6
+        self._save_seconds = (
+            run.placement.device.nbytes + run.placement.host.nbytes
+        ) / _DISK_BYTES_PER_SECOND
         self._logged_thresholds = len(run.skipper.report()["history"])
 
     def train(self, *, afresh: bool) -> None:

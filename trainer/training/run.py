@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from hotset.schemas import DatasetError, storage
+from hotset.schemas.shards import open_parquet
 from hotset.trainer import device as devices
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.errors import RunError
@@ -38,6 +39,13 @@ def training_reader(dataset: storage.PathLike, settings: Settings, ranks: Ranks)
     )
     if not reader.manifest.labelled:
         raise DatasetError(f"{dataset} has no labels to train on. `hotset-train predict` can score it.")
+    # A missing or cut-off shard should stop the run now, and not hours into it.
+    location = storage.locate(dataset)
+    sizes = storage.list_files(location)
+    for shard in reader.manifest.shards:
+        if sizes.get(shard.path) != shard.bytes:
+            with open_parquet(location, shard):
+                pass
     return reader
 
 
@@ -45,13 +53,8 @@ class Run:
     def __init__(
         self, folder: Path, reader: ShardReader, settings: Settings, device: torch.device, ranks: Ranks
     ) -> None:
-        self.folder, self.reader, self.settings, self.device, self.ranks = (
-            folder,
-            reader,
-            settings,
-            device,
-            ranks,
-        )
+        self.folder, self.reader, self.settings = folder, reader, settings
+        self.device, self.ranks = device, ranks
         self.position, self.samples_trained, self._skipped_earlier = Position(), 0, 0
         self.seconds: dict[str, float] = defaultdict(float)
         manifest = reader.manifest

@@ -25,17 +25,11 @@ class Step:
     def __init__(
         self, model: DLRM, embedding: HotEmbedding, dense_columns: int, settings: Settings, ranks: Ranks
     ) -> None:
-        self._model, self._embedding, self._placement, self._ranks = (
-            model,
-            embedding,
-            embedding._placement,
-            ranks,
-        )
+        self._model, self._ranks = model, ranks
+        self._placement, self._lr = embedding._placement, embedding.lr
         device, size, tables = embedding.device, settings.batch_size, len(self._placement.numbering.tables)
-        self._bf16, self._own = (
-            settings.precision == "bf16",
-            slice(ranks.rank * size, (ranks.rank + 1) * size),
-        )
+        self._bf16 = settings.precision == "bf16"
+        self._own = slice(ranks.rank * size, (ranks.rank + 1) * size)
         self._parameters = list(model.to(device).parameters())
 
         # The parameters become views of one tensor, so that a few kernels update them all.
@@ -54,7 +48,7 @@ class Step:
         if settings.compile:
             self._loss = torch.compile(self._weighted_loss, dynamic=False)
 
-        # All weights are zero for now, so the trial runs of a capture change nothing.
+        # Every sample has weight zero for now, so the trial runs of a capture change nothing.
         self._on_device: list[Callable[[], None]] = []
         forth, back = (self._look_up, self._differentiate), (self._update_mlps, self._update_rows)
         if ranks.size > 1:
@@ -74,12 +68,12 @@ class Step:
             for run in self._on_device:
                 run()
         else:
-            self._vectors[:samples] = link.upload(
-                batch.store.look_up(batch.slots).contiguous(), "host_lookups"
-            ).result()
+            vectors = link.host_buffer(samples, *self._vectors.shape[1:])
+            vectors.copy_(batch.store.look_up(batch.slots))
+            self._vectors[:samples] = link.upload(vectors, "host_lookups").result()
             self._mlps_only()
             gradients = link.download(self._own_gradients[:samples], "host_lookups").result()
-            batch.store.update(batch.slots, gradients, self._embedding.lr)
+            batch.store.update(batch.slots, gradients, self._lr)
 
     def take_loss(self) -> float:
         """The mean loss over all ranks since the last call; NaN if a weight of the MLPs is not finite."""
@@ -109,7 +103,7 @@ class Step:
         self._ranks.exchange(self._gradients, self._own_gradients, self._all_gradients)
 
     def _update_mlps(self) -> None:
-        descend(self.weights, self.squares, self._gradients, self._embedding.lr)
+        descend(self.weights, self.squares, self._gradients, self._lr)
 
     def _update_rows(self) -> None:
-        self._placement.device.update(self._slots, self._all_gradients, self._embedding.lr)
+        self._placement.device.update(self._slots, self._all_gradients, self._lr)
