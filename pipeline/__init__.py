@@ -19,7 +19,7 @@ __all__ = ["Coverage", "apply", "export", "preprocess", "rebudget", "synth", "ve
 _MODULES = {
     "Coverage": "report.coverage",
     "apply": "reworking",
-    "export": "export",
+    "export": "exporting",
     "preprocess": "preprocessing",
     "rebudget": "reworking",
     "synth": "synthesis",

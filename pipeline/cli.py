@@ -102,9 +102,8 @@ def preprocess(
     scratch: Scratch = None,
 ) -> None:
     """Turn raw logs into a dataset of hot and cold shards. The hot budget is 256MiB unless given."""
-    pipeline.preprocess(
-        **context.params | {"validation": validation or None, "test": test or None}, progress=True
-    )
+    context.params |= {"validation": validation or None, "test": test or None}
+    pipeline.preprocess(**context.params, progress=True)
     _summarize(out)
 
 

@@ -35,9 +35,8 @@ def run_stages(run: Run, inputs: list[InputFile], settings: Settings) -> Manifes
     vocabulary = write_vocabulary(run, ranking, settings)
     hot_set = choose_hot_set(run, vocabulary, samples, settings)
     figures = Figures(run, vocabulary, samples, hot_set, settings)
-    return publish(
-        run, figures, frequency_curve=figures.frequency_curve(scores and scores.levels), clipped=log.clipped
-    )
+    frequency_curve = figures.frequency_curve(scores.levels if scores else None)
+    return publish(run, figures, frequency_curve=frequency_curve, clipped=log.clipped)
 
 
 def preprocess(

@@ -99,7 +99,7 @@ class _Audit:
         found = self.runner.map(
             "shards",
             self.check_window,
-            figures and figures.yardstick,
+            figures.yardstick if figures else None,
             todo,
             weights=[w.rows for w in todo],
             unit="samples",
@@ -206,7 +206,7 @@ class _Audit:
             self.expect(
                 not wrong.any(), window.split, f"{wrong.sum():,} samples are {fault}, first row {first}"
             )
-        tally = yardstick and yardstick.blank(window.split)
+        tally = yardstick.blank(window.split) if yardstick else None
         for block in self.samples.merge(window, kinds):
             if yardstick and tally:
                 yardstick.measure(block, tally)

@@ -61,6 +61,7 @@ class ShardWriter:
             compression={c.name: "none" if c.name in packed else "zstd" for c in columns},
             write_statistics=[layout.ROW],
             write_page_checksum=True,
+            write_batch_size=1 << 14,
             store_schema=False,
         )
 

@@ -34,7 +34,7 @@ _DECOMPRESS: dict[str, Callable[[Any], Any]] = {
     "bz2": bz2.BZ2File,
     "xz": lzma.LZMAFile,
 }
-_DAMAGE = (
+_DAMAGE: Any = (
     EOFError,
     OSError,
     UnicodeError,

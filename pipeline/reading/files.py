@@ -86,7 +86,7 @@ def refuse_ready_splits(
     locations: list[str], *, need: Sequence[str] = ("validation",), how: str = ""
 ) -> None:
     """Refuse to pour files that are already train, validation and test into one."""
-    folder = posixpath.dirname(os.path.commonprefix(locations))
+    folder = posixpath.dirname(_shared_start(locations))
     named: dict[str | None, list[str]] = {}
     for location in locations:
         named.setdefault(split_named(location[len(folder) :]), []).append(location)
@@ -99,8 +99,12 @@ def refuse_ready_splits(
         )
 
 
+def _shared_start(locations: list[str]) -> str:
+    return os.path.commonprefix(locations)  # noqa: RUF071 - by character, as a glob needs it
+
+
 def _shorthand(locations: list[str]) -> str:
-    return shlex.quote(locations[0] if len(locations) == 1 else os.path.commonprefix(locations) + "*")
+    return shlex.quote(locations[0] if len(locations) == 1 else _shared_start(locations) + "*")
 
 
 def _expand_all(paths: Paths, part: str) -> list[tuple[str, bool]]:

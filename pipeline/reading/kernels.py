@@ -1,4 +1,4 @@
-"""The tuned parser: text to 64-bit keys.
+"""The tuned parser of fields: text to 64-bit keys.
 
 It takes only what it is sure of. For anything else it answers DOUBT, and `plain` decides; tests hold the two
 equal. Text must be followed by PADDING readable bytes, because fields are loaded eight bytes at a time.
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from hotset.pipeline.jit import inlined, kernel
 from hotset.pipeline.reading import plain
-from hotset.pipeline.reading.intrinsics import load_word, match_bytes, scan_bits
+from hotset.pipeline.reading.intrinsics import load_word
 from hotset.schemas.logs import LogColumn
 
 Bytes = NDArray[np.uint8]
 Keys = NDArray[np.uint64]
+Places = NDArray[np.int64]
 Word = Any  # a uint64; Numba turns one into a float if it meets a signed integer, hence the casts to U
 U = np.uint64
 
@@ -31,7 +32,7 @@ LONG_NUMBER, LONG_LENGTH_BITS = U(0x7FF8 << 48), 6
 # A field's kind is one of these, or for hex its number of digits.
 LABEL, WHOLE, FLOAT, INTEGER, STRING, IGNORED, EMPTY = range(17, 24)
 
-_NEWLINE, _RETURN, _QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _LOWER_E = b'\n\r"+-.0e'
+_RETURN, _PLUS, _MINUS, _POINT, _ZERO, _LOWER_E = b"\r+-.0e"
 _EACH = 0x0101_0101_0101_0101
 _HIGH, _ZEROS = U(0x80 * _EACH), U(_ZERO * _EACH)
 _MISSING_WORDS = tuple(int.from_bytes(word.encode(), "big") for word in plain.MISSING_WORDS)
@@ -48,10 +49,10 @@ def kind_of(column: LogColumn) -> int:
 
 
 @inlined
-def _eight_digits(text: Bytes, start: int, size: int) -> Word:
-    """Up to eight bytes, with "0"s in front. The shifts come in halves, as one of 64 bits is undefined."""
-    unused, used = U(32 - 4 * size), U(4 * size)
-    return load_word(text, start) << unused << unused | _ZEROS >> used >> used
+def _eight_digits(word: Word, size: int) -> Word:
+    """A word's first `size` bytes, with "0"s in front. The shifts come in halves, as one of 64 is undefined."""
+    unused, used = U(32 - 4 * size) & U(63), U(4 * size) & U(63)
+    return word << unused << unused | _ZEROS >> used >> used
 
 
 @inlined
@@ -69,34 +70,28 @@ def _combine(digits: Word, base: int) -> Word:
 
 
 @inlined
-def _short_hex(text: Bytes, start: int, size: int) -> Word:
-    word = _eight_digits(text, start, size)
-    letters = _bytes_between(word | U(0x20 * _EACH), 0x61, 0x66)
-    value = _combine((word & U(0x0F * _EACH)) + (letters >> U(7)) * U(9), 16)
-    return value if _bytes_between(word, 0x30, 0x39) | letters == _HIGH else DOUBT
-
-
-@inlined
 def _float_key(value: float) -> Word:
     return np.float64(value + 0.0).view(np.uint64)
 
 
 @inlined
-def _common_field(text: Bytes, start: int, stop: int, kind: int) -> Word:
-    """Short hex and short integers, nearly all of a click log, without a branch on their content."""
-    size = stop - start
-    if kind < LABEL and size <= min(kind, 8):
-        key = _short_hex(text, start, size)
-        return key if size else MISSING
-    if LABEL <= kind <= INTEGER and size <= 8:
-        negative = (size > 1) & (text[start] == _MINUS)
-        word = _eight_digits(text, start + negative, size - negative)
-        value = np.int64(_combine(word & U(0x0F * _EACH), 10)) * (1 - 2 * negative)
-        key = U(value) ^ _SIGN_BIT if kind == INTEGER else _float_key(float(value))
-        key = key if size else MISSING
-        sure = (_bytes_between(word, 0x30, 0x39) == _HIGH) & ((kind != LABEL) | (size == 1) & (value <= 1))
-        return key if sure else DOUBT
-    return DOUBT
+def _short_hex(word: Word, size: int, digits: int) -> Word:
+    word = _eight_digits(word, size)
+    letters = _bytes_between(word | U(0x20 * _EACH), 0x61, 0x66)
+    value = _combine((word & U(0x0F * _EACH)) + (letters >> U(7)) * U(9), 16)
+    sure = (_bytes_between(word, 0x30, 0x39) | letters == _HIGH) & (size <= min(digits, 8))
+    return (value if size else MISSING) if sure else DOUBT
+
+
+@inlined
+def _short_integer(word: Word, size: int, kind: int) -> Word:
+    negative = (size > 1) & (word & U(0xFF) == _MINUS)
+    word = _eight_digits(word + U(negative * (_ZERO - _MINUS)), size)
+    magnitude = np.int32(_combine(word & U(0x0F * _EACH), 10))
+    value = np.int32(-magnitude if negative else magnitude)
+    key = U(np.int64(value)) ^ _SIGN_BIT if kind == INTEGER else _float_key(float(value))
+    sure = (_bytes_between(word, 0x30, 0x39) == _HIGH) & (size <= 8)
+    return (key if size else MISSING) if sure & ((kind != LABEL) | (size == 1) & (value <= 1)) else DOUBT
 
 
 @inlined
@@ -130,8 +125,8 @@ def _number(text: Bytes, start: int, stop: int, kind: int) -> Word:
     return LONG_NUMBER if kind == FLOAT and end == stop and stop - start < 1 << LONG_LENGTH_BITS else DOUBT
 
 
-@kernel
-def _other_field(text: Bytes, start: int, stop: int, kind: int, heap: Bytes, used: int) -> tuple[Word, int]:
+@inlined
+def _any_field(text: Bytes, start: int, stop: int, kind: int, heap: Bytes, used: int) -> tuple[Word, int]:
     size = stop - start
     if kind == IGNORED or not size:
         return DOUBT if kind == LABEL else MISSING, used
@@ -146,13 +141,12 @@ def _other_field(text: Bytes, start: int, stop: int, kind: int, heap: Bytes, use
         elif key != DOUBT:
             return key, used
     elif 8 < size <= kind:
-        high, low = _short_hex(text, start, size - 8), _short_hex(text, stop - 8, 8)
+        high = _short_hex(load_word(text, start), size - 8, 8)
+        low = _short_hex(load_word(text, stop - 8), 8, 8)
         key = high << U(32) | low
         return DOUBT if high == DOUBT or low == DOUBT or key == MISSING else key, used
     else:
-        key = _common_field(text, start, stop, kind)
-        if key != DOUBT:
-            return key, used
+        key = DOUBT
     if key == DOUBT:
         word = 0
         for byte in text[start : min(stop, start + 5)]:
@@ -166,87 +160,29 @@ def _other_field(text: Bytes, start: int, stop: int, kind: int, heap: Bytes, use
 
 
 @kernel
-def find_ends(text: Bytes, size: int, delimiter: int, ends: NDArray[np.uint32]) -> int:
-    """List where the fields of text[:size] end. `ends` needs room for size + PADDING positions."""
-    count = 0
-    for start in range(0, size, 64):
-        mask = match_bytes(text, start, delimiter) | match_bytes(text, start, _NEWLINE)
-        if size - start < 64:
-            mask &= (U(1) << U(size - start)) - U(1)
-        found = scan_bits(mask)[1]
-        for done in range(0, found, 16):  # a few spare writes cost less than a mispredicted loop
-            for step in range(16):
-                ends[U(count + done + step)] = start + scan_bits(mask)[0]
-                mask &= mask - U(1)
-        count += found
-    return count
+def parse_fields(
+    text: Bytes, starts: Places, stops: Places, kind: int, keys: Keys, heap: Bytes, used: int
+) -> tuple[int, int]:
+    """Fill `keys` from fields of one kind. Returns the first with DOUBT, or len(keys), and the heap's `used`.
 
-
-@inlined
-def _closing_quote(text: Bytes, at: int) -> int:
-    """Where the first quote or line end is, from `at` on."""
-    while text[at] != _QUOTE and text[at] != _NEWLINE:
-        at += 1
-    return at
-
-
-@kernel
-def parse_lines(
-    text: Bytes,
-    ends: NDArray[np.uint32],
-    field: int,
-    layout: NDArray[np.int64],
-    quoted: bool,
-    keys: Keys,
-    sample: int,
-    limit: int,
-    heap: Bytes,
-    used: int,
-) -> tuple[int, int, int]:
-    """Fill keys[:, sample:limit] from the line that starts with `field`, up to the first doubtful line.
-
-    `layout` has a kind and a row of `keys` for each field. Returns the new `field`, `sample` and `used`.
+    Short hex and short integers are nearly all of a click log. Their loops have no branch, and vectorise.
     """
-    last = len(layout) - 1
-    while field < len(ends) and sample < limit:
-        line = start = np.int64(ends[field - 1]) + 1 if field else 0
-        at, filled = field, used
-        for index in range(last + 1):
-            kind, stop, quote = layout[index, 0], np.int64(ends[U(at)]), -1
-            if quoted and text[U(start)] == _QUOTE:
-                quote = _closing_quote(text, start + 1)  # type: ignore[arg-type]
-                while stop < quote:
-                    at += 1
-                    stop = np.int64(ends[at])
-            following = stop + 1
-            if (text[U(stop)] == _NEWLINE) != (index == last):
-                return field, sample, used
-            if index == last:
-                stop -= stop > start and text[stop - 1] == _RETURN
-                if stop == line or following - line > _MAX_LINE_BYTES:
-                    return field, sample, used
-            if quote >= 0:
-                if quote != stop - 1 or text[quote] != _QUOTE:
-                    return field, sample, used
-                start, stop = start + 1, stop - 1
-            key = _common_field(text, start, stop, kind)  # type: ignore[arg-type]
-            if key == DOUBT:
-                key, filled = _other_field(text, start, stop, kind, heap, filled)  # type: ignore[arg-type]
-                if key == DOUBT:
-                    return field, sample, used
-            keys[U(layout[index, 1]), U(sample)] = key
-            start, at = following, at + 1
-        field, sample, used = at, sample + 1, filled
-    return field, sample, used
-
-
-@kernel
-def parse_column(text: Bytes, offsets: NDArray[Any], kind: int, keys: Keys, heap: Bytes, used: int) -> int:
-    """The same for the buffers of an Arrow string array. Doubtful values get DOUBT. Returns `used`."""
     for index in range(len(keys)):
-        start, stop = int(offsets[index]), int(offsets[index + 1])
-        key = _common_field(text, start, stop, kind)
-        if key == DOUBT:
-            key, used = _other_field(text, start, stop, kind, heap, used)
-        keys[index] = key
-    return used
+        keys[index] = load_word(text, np.int64(starts[index]))
+    doubts = False
+    if kind < LABEL:
+        for index in range(len(keys)):
+            keys[index] = _short_hex(keys[index], stops[index] - starts[index], kind)
+            doubts |= keys[index] == DOUBT
+    elif kind <= INTEGER:
+        for index in range(len(keys)):
+            keys[index] = _short_integer(keys[index], stops[index] - starts[index], kind)
+            doubts |= keys[index] == DOUBT
+    else:
+        keys[:], doubts = DOUBT, True
+    first = len(keys)
+    for index in range(len(keys) if doubts else 0):
+        if keys[index] == DOUBT:
+            keys[index], used = _any_field(text, starts[index], stops[index], kind, heap, used)
+            first = min(first, index) if keys[index] == DOUBT else first
+    return first, used

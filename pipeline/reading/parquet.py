@@ -60,7 +60,9 @@ def text_keys(
     """Parse an array of strings into `keys`, and return how much of the heap is then used."""
     offsets, text = values.text_buffers(texts)
     padded = np.concatenate([text, np.zeros(kernels.PADDING, np.uint8)])
-    return kernels.parse_column(padded, offsets, kernels.kind_of(column), keys, heap, used)
+    return kernels.parse_fields(padded, offsets[:-1], offsets[1:], kernels.kind_of(column), keys, heap, used)[
+        1
+    ]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Sources: the logs within the input files, each with its form, cut into pieces that parse in parallel."""
 
 import contextlib
+import itertools
 import posixpath
 from dataclasses import dataclass
 
@@ -172,4 +173,4 @@ def cut(source: Source, *, piece_bytes: int, piece_rows: int) -> list[Piece]:
     size = max(source.bytes - source.form.start, 0)
     count = -(-size // piece_bytes)
     bounds = [source.form.start + size * n // count for n in range(count + 1)] if count else []
-    return [Piece(source, start, stop, stop - start) for start, stop in zip(bounds, bounds[1:], strict=False)]
+    return [Piece(source, start, stop, stop - start) for start, stop in itertools.pairwise(bounds)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hotset.pipeline.reading import containers, kernels, plain
+from hotset.pipeline.reading import containers, kernels, plain, tokenizer
 from hotset.pipeline.reading.batch import BadLine, Batch
 from hotset.pipeline.reading.form import TRAILING, Form
 from hotset.pipeline.reading.sources import Piece
@@ -16,6 +16,7 @@ from hotset.schemas import storage
 from hotset.schemas.logs import LogSchema
 
 BLOCK_BYTES = 1 << 20
+_LINES_AT_ONCE = 88
 _PADDING = bytes(kernels.PADDING)
 
 
@@ -43,6 +44,7 @@ class TextParser:
         )
         self._has_strings = any(column.type == "string" for column in columns)
         self._ends = np.empty(0, np.uint32)
+        self._spans = np.empty((2, len(form.slots), _LINES_AT_ONCE), np.int64)
 
     def parse(self, block: bytes) -> Iterator[None]:
         """Parse whole lines followed by padding. Only the log's last line may lack its newline."""
@@ -51,18 +53,20 @@ class TextParser:
         if len(self._ends) < len(block):
             self._ends = np.empty(2 * len(block), np.uint32)
         sure = 0 if self._has_strings and not _is_utf8(block) else block.rfind(b"\n") + 1
-        ends = self._ends[: kernels.find_ends(text, sure, ord(self.form.delimiter), self._ends)]
+        ends = self._ends[: tokenizer.find_ends(text, sure, ord(self.form.delimiter), self._ends)]
+        quoted = batch.schema.quoted and b'"' in block
         while position < size:
             if not batch.room:
                 yield
             batch.reserve(size - position)
             before, start = batch.samples, position
-            field, batch.samples, batch.used = kernels.parse_lines(
+            at, batch.samples, batch.used = tokenizer.parse_lines(
                 text,
                 ends,
                 int(ends.searchsorted(np.uint32(position))),
                 self._layout,
-                batch.schema.quoted,
+                quoted,
+                self._spans,
                 batch.keys,
                 before,
                 before + batch.room,
@@ -71,7 +75,7 @@ class TextParser:
             )
             if batch.samples > before:
                 batch.lines += batch.samples - before
-                position = int(ends[field - 1]) + 1
+                position = int(ends[at - 1]) + 1
             else:
                 position = block.find(b"\n", start) + 1 or size
                 self._parse_plainly(block[start:position])
@@ -158,7 +162,8 @@ def _read_block(stream: Any, size: int) -> bytes:
 
 
 def _file_blocks(piece: Piece, cursor: int) -> Iterator[bytes]:
-    assert piece.source.form is not None and piece.stop is not None
+    assert piece.source.form
+    assert piece.stop
     with containers.blaming(piece.source.name), storage.open_read(piece.source.file.location) as file:
         stream: Any = file
         if not storage.is_local(piece.source.file.location):

@@ -1,7 +1,6 @@
 """report/coverage.html. Long lists are cut or merged, so the page stays small; coverage.json has them whole."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import jinja2
@@ -58,6 +57,5 @@ def _merged(groups: Sequence[Group]) -> list[Group]:
         samples, hot = sum(group.samples for group in run), sum(group.hot_samples for group in run)
         seen = sum(round((group.hot_share_without_unseen or 0) * group.samples) for group in run)
         name = _file_name(run[0].name) + (f" and {len(run) - 1} more" if run[1:] else "")
-        shares = {"hot_share": share(hot, samples), "hot_share_without_unseen": share(seen, samples)}
-        merged.append(replace(run[0], name=name, samples=samples, hot_samples=hot, **shares))  # type: ignore[arg-type]
+        merged.append(Group(name, samples, hot, share(hot, samples), share(seen, samples), None, None))
     return merged

@@ -46,47 +46,25 @@ class Yardstick:
 
     def measure(self, block: Block, tally: Tally) -> NDArray[np.bool_]:
         """Add a block to a tally, and return which of its samples are hot."""
-        cold_lookups, unseen = np.zeros(len(block.rows), np.int32), np.zeros(len(block.rows), np.bool_)
-        _measure_tables(block.ids, self.hot_rows.astype(np.int32), cold_lookups, unseen, tally.tables)
+        cold = block.ids >= self.hot_rows.astype(np.int32)[:, None]
+        cold_lookups, unseen = cold.sum(axis=0, dtype=np.uint16), block.ids == layout.UNSEEN_ID
+        for field, marks in enumerate(
+            (block.ids == layout.MISSING_ID, unseen, cold, cold & (cold_lookups == 1))
+        ):
+            tally.tables[:, field] += [np.count_nonzero(table) for table in marks]
         hot = cold_lookups == 0
         tally.cold_lookups[:] += np.bincount(cold_lookups, minlength=len(tally.cold_lookups))
         if tally.split == self.main_split:
             tally.rungs[:] += samples_by_rung(block.ids, self.cuts)
 
         clicked = np.zeros_like(hot) if block.labels is None else block.labels > 0
-        flags = (np.ones_like(hot), hot, hot & ~unseen, hot & clicked, ~hot & clicked)
+        flags = (np.ones_like(hot), hot, hot & ~unseen.any(axis=0), hot & clicked, ~hot & clicked)
         ends = block.rows.searchsorted(self.input_ends)
         for index in np.flatnonzero(np.diff(ends, prepend=0)):
             own = slice(ends[index - 1] if index else 0, ends[index])
             sums = np.array([np.count_nonzero(flag[own]) for flag in flags])
             tally.groups[str(index)] = sums + tally.groups.get(str(index), 0)
         return hot  # type: ignore[no-any-return]
-
-
-@kernel
-def _measure_tables(
-    ids: NDArray[np.int32],
-    hot_rows: NDArray[np.int32],
-    cold_lookups: NDArray[np.int32],
-    unseen: NDArray[np.bool_],
-    tables: NDArray[np.int64],
-) -> None:
-    for table, limit in enumerate(hot_rows):
-        missing = unseens = colds = 0
-        for index, row in enumerate(ids[table]):
-            cold_lookups[index] += row >= limit
-            unseen[index] |= row == layout.UNSEEN_ID
-            missing += row == layout.MISSING_ID
-            unseens += row == layout.UNSEEN_ID
-            colds += row >= limit
-        tables[table, 0] += missing
-        tables[table, 1] += unseens
-        tables[table, 2] += colds
-    for table, limit in enumerate(hot_rows):
-        only = 0
-        for index, row in enumerate(ids[table]):
-            only += (row >= limit) & (cold_lookups[index] == 1)
-        tables[table, 3] += only
 
 
 def samples_by_rung(ids: NDArray[np.int32], cuts: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import distributed
+from distributed.comm.core import CommClosedError
 from distributed.versions import VersionMismatchWarning
 
 from hotset.pipeline.runtime.progress import Progress
@@ -56,7 +57,7 @@ class Cluster:
                 f"A task killed every worker that tried it, probably for lack of memory ({error}). Finished "
                 "work is kept: give the workers more memory, and run the same command again."
             ) from error
-        except (distributed.client.FutureCancelledError, distributed.comm.CommClosedError) as error:
+        except (distributed.client.FutureCancelledError, CommClosedError) as error:
             raise HotsetError(
                 f"The scheduler at {self._address} was lost. Finished work is kept: run the same command again."
             ) from error

@@ -136,6 +136,12 @@ class Run(Runner):
         self.clean_up()
         return manifest
 
+    @property
+    def has_work(self) -> bool:
+        """Whether anything is worth keeping for the next attempt."""
+        files = [*storage.list_files(self.scratch_root), *storage.list_files(self.dataset)]
+        return any(name.endswith((".spill", ".parquet")) for name in files)
+
     def clean_up(self) -> None:
         output.keep_only(output.work_folder(self.out), "")
         if storage.is_local(self.scratch_root):
@@ -185,12 +191,8 @@ def start_run(
             run.prepare(reads)
             yield run
         except HotsetError:
-            if (
-                not any(name.endswith(".spill") for name in storage.list_files(run.scratch_root))
-                and not run.finished
-            ):
-                if storage.is_local(out) and not storage.list_files(run.dataset):
-                    run.clean_up()  # there is no work to keep
+            if not run.has_work:
+                run.clean_up()
             raise
         finally:
             run.executor.close()

@@ -27,13 +27,21 @@ def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
             flat[name + _OFFSETS], flat[name] = values.text_buffers(array)
     places, position = {}, 0
     for name, array in flat.items():
-        places[name] = (array.dtype.str, position, len(array))
-        position += array.nbytes
+        flat[name] = stored = _narrowed(array)
+        places[name] = (array.dtype.str, stored.dtype.str, position, len(array))
+        position += stored.nbytes
     header = json.dumps(places, separators=(",", ":")).encode()
     with storage.open_write(location) as file:
         file.write(len(header).to_bytes(8, "little") + header)
         for array in flat.values():
             file.write(array.view(np.uint8).data)
+
+
+def _narrowed(array: values.Values) -> values.Values:
+    """Most 64-bit keys, counts and links fit a half or an eighth of their type."""
+    if array.dtype.kind not in "iu" or array.itemsize <= 2 or array.min(initial=0) < 0:
+        return array
+    return array.astype(np.min_scalar_type(array.max(initial=0)), copy=False)
 
 
 class Spill:
@@ -63,15 +71,15 @@ class Spill:
         return self._read(name, start, stop)
 
     def _read(self, name: str, start: int, stop: int | None) -> values.Values:
-        dtype, position, length = self._places[name]
-        array = np.empty((length if stop is None else int(stop)) - int(start), dtype)
+        dtype, stored, position, length = self._places[name]
+        array = np.empty((length if stop is None else int(stop)) - int(start), stored)
         self._file.seek(self._start + position + int(start) * array.itemsize)
         left = array.view(np.uint8).data
         while left:
             if not (size := self._file.readinto(left)):
                 raise self._damaged()
             left = left[size:]
-        return array
+        return array.astype(dtype, copy=False)
 
     def _damaged(self) -> HotsetError:
         return HotsetError(

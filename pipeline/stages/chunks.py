@@ -89,7 +89,8 @@ class ParsedLog:
 
 
 def save_chunk(batch: Batch, location: str, *, labelled: bool) -> Chunk:
-    schema, arrays = batch.schema, {}
+    schema = batch.schema
+    arrays: dict[str, values.Values] = {}
     rows = batch.samples + len(batch.rejected)
     if batch.rejected:
         arrays["rows"] = np.delete(np.arange(rows), [rejected.row for rejected in batch.rejected])
@@ -129,7 +130,7 @@ def save_chunk(batch: Batch, location: str, *, labelled: bool) -> Chunk:
 
 def _reorder(codes: NDArray[np.uint32], order: NDArray[np.intp]) -> tuple[Codes, NDArray[np.uint32]]:
     """The narrowest codes for the dictionary in a new order, and each entry's count."""
-    renamed = np.zeros(len(order) + 1, np.min_scalar_type(len(order)))
+    renamed: Codes = np.zeros(len(order) + 1, np.min_scalar_type(len(order)))
     renamed[order + 1] = np.arange(1, len(order) + 1)
     narrow, counts = np.empty(len(codes), renamed.dtype), np.zeros(len(renamed), np.uint32)
     _rename(codes, renamed, narrow, counts)

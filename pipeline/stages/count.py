@@ -131,10 +131,7 @@ def _save(
         arrays |= {name: arrays[name].take(places) for name in ("values", "counts")}
         arrays["links"] = renumbered[arrays["links"]]
     counts = arrays["counts"]
-    narrow = counts.astype(
-        np.min_scalar_type(counts.max(initial=0)) if counts.max(initial=0) < 2**32 else np.int64
-    )
-    exchange.reply(stage, partition, along_links(narrow, arrays["links"], 0), arrays["bounds"], arrays)
+    exchange.reply(stage, partition, along_links(counts, arrays["links"], 0), arrays["bounds"], arrays)
     return Counted(len(counts), int(counts.sum()), values.text_bytes(arrays["values"]), rare_accesses)
 
 

@@ -33,7 +33,7 @@ class HotSet:
 
     @classmethod
     def of(cls, report: Coverage) -> "HotSet":
-        half = report.half_budget and report.half_budget.rows
+        half = report.half_budget.rows if report.half_budget else None
         sizes = report.budget_rows, report.chosen.rows, half, report.double_budget.rows, report.total_rows
         return cls(*sizes, report.calibration)
 

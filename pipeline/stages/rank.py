@@ -67,7 +67,7 @@ class Ranking:
             order = spill.read("order")
         ids, starts = np.empty(len(order), np.int32), self.starts[partition.index]
         before = np.diff(self.starts[: partition.index].sum(axis=0))
-        for index in np.flatnonzero(np.diff(starts)):
+        for index in np.flatnonzero(np.diff(starts)).tolist():
             own = order[starts[index] : starts[index + 1]]
             with Spill(self.sorting.location("sort", index)) as spill:
                 ids[own] = spill.read("ids", before[index], before[index] + len(own))
@@ -207,7 +207,7 @@ def _sort(ranking: Ranking, index: int) -> bool:
         sorting.histograms.table_rows
     )
 
-    arrays = {"ids": np.empty(frame.height, np.int32)}
+    arrays: dict[str, values.Values] = {"ids": np.empty(frame.height, np.int32)}
     for table, rows in tables.items():
         start, stop = table_starts[table : table + 2]
         own = order[places[start:stop]]

@@ -78,8 +78,8 @@ def write_vocabulary(run: Run, ranking: Ranking, settings: Settings) -> Vocabula
 
 def digest_values(texts: pa.Array) -> str:
     offsets, text = values.text_buffers(texts)
-    digest = hashlib.sha256(np.diff(offsets).astype("<u4"))
-    digest.update(text)
+    digest = hashlib.sha256(np.diff(offsets).astype("<u4").data)
+    digest.update(text.data)
     return digest.hexdigest()
 
 

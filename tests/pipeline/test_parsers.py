@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hotset.pipeline import values
-from hotset.pipeline.reading import kernels, plain
+from hotset.pipeline.reading import kernels, plain, tokenizer
 from hotset.pipeline.reading.batch import Batch
 from hotset.pipeline.reading.form import PASSED_OVER, TRAILING, Form
 from hotset.pipeline.reading.text import TextParser, parse_line
@@ -105,8 +105,8 @@ def test_arrow_strings_parse_as_plain_fields_do(row, edits):
     for column, cell in zip(COLUMNS, row, strict=True):
         content, key, heap = damaged(cell.encode(), edits[:1]), np.empty(1, np.uint64), np.empty(99, np.uint8)
         padded = np.frombuffer(content + b"7" * kernels.PADDING, np.uint8).copy()
-        used = kernels.parse_column(
-            padded, np.array([0, len(content)]), kernels.kind_of(column), key, heap, 0
+        _, used = kernels.parse_fields(
+            padded, np.array([0]), np.array([len(content)]), kernels.kind_of(column), key, heap, 0
         )
         if used:
             assert heap[:used].tobytes() == content
@@ -170,7 +170,7 @@ if os.environ.get("NUMBA_BOUNDSCHECK"):
 
     def test_bounds_checks_are_on():
         with pytest.raises(IndexError):
-            kernels.find_ends(np.frombuffer(b"no padding", np.uint8), 10, 9, np.empty(99, np.uint32))
+            tokenizer.find_ends(np.frombuffer(b"no padding", np.uint8), 10, 9, np.empty(99, np.uint32))
 
 
 @settings(SEEDED, max_examples=25)

@@ -1,0 +1,111 @@
+"""`make bench`: `hotset preprocess` beside the Polars script, on the same generated log, in alternating runs."""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+import sys
+from pathlib import Path
+
+from tests.benchmarks.processes import HOTSET, generated_log, measure
+
+NAMES = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27))]
+
+
+def convert(log, target):
+    """The log as comma CSV with a header, as gzip, or as Snappy Parquet with integers and hex strings."""
+    import pyarrow as pa
+    from pyarrow import csv, parquet
+
+    if target.suffix == ".parquet":
+        types = {name: pa.string() if name[0] == "C" else pa.int32() for name in NAMES}
+        options = csv.ConvertOptions(column_types=types, strings_can_be_null=True)
+        reader = csv.open_csv(
+            log, csv.ReadOptions(column_names=NAMES, block_size=128 << 20), csv.ParseOptions("\t"), options
+        )
+        with parquet.ParquetWriter(target, reader.schema) as writer:
+            for batch in reader:
+                writer.write_batch(batch)
+        return
+    import gzip
+
+    with (
+        log.open("rb") as source,
+        gzip.open(target, "wb", 6) if target.suffix == ".gz" else target.open("wb") as sink,
+    ):
+        sink.write(",".join(NAMES).encode() + b"\n" if target.suffix == ".csv" else b"")
+        while block := source.read(1 << 24):
+            sink.write(block.replace(b"\t", b",") if target.suffix == ".csv" else block)
+
+
+def converted(log, suffix):
+    """In a process of its own, since a child's peak memory starts from its parent's."""
+    target, draft = log.with_suffix(suffix), log.with_suffix(f".draft{suffix}")
+    if not target.exists():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(convert, (log, draft))
+        draft.rename(target)
+    return target
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--forms", action="store_true", help="also time CSV, Parquet and gzip")
+    parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="keeps the generated logs")
+    options = parser.parse_args()
+    log, out = generated_log(options.folder, options.rows), options.folder / "dataset"
+
+    def hotset(source, selection="frequency"):
+        return source, [
+            *HOTSET,
+            "preprocess",
+            source,
+            "--out",
+            out,
+            "--holdout",
+            0,
+            "--hot-budget",
+            "6.8%",
+            "--selection",
+            selection,
+        ]
+
+    measure(hotset(log, "samples")[1], writes=out)  # compiles the kernels, and finds the hot set's size
+    hot_rows = sum(table["hot_rows"] for table in json.loads((out / "manifest.json").read_text())["tables"])
+    programs = {
+        "Polars script": (
+            log,
+            [sys.executable, Path(__file__).with_name("polars_script.py"), log, out, hot_rows],
+        ),
+        "hotset, `frequency`": hotset(log),
+        "hotset, `samples`": hotset(log, "samples"),
+    }
+    for name, suffix in (
+        {"CSV": ".csv", "Parquet": ".parquet", "gzip": ".gz"}.items() if options.forms else ()
+    ):
+        programs[f"hotset, `frequency`, from {name}"] = hotset(converted(log, suffix))
+
+    results = {name: [] for name in programs}
+    for _ in range(options.runs):
+        for name, (source, command) in programs.items():
+            results[name].append(measure(command, reads=source, writes=out))
+            print(f"{name}: {results[name][-1].seconds:.1f} s", file=sys.stderr)
+
+    print(
+        f"{options.rows:,} generated rows, {hot_rows:,} hot embedding rows; median and range of {options.runs} runs\n"
+    )
+    print("| Program | Seconds | Rows/s | Against the script | Peak memory |\n|---|--:|--:|--:|--:|")
+    peer = statistics.median(run.seconds for run in results["Polars script"])
+    for name, runs in results.items():
+        times = [run.seconds for run in runs]
+        middle, peak = statistics.median(times), max(run.peak_gib for run in runs)
+        spread = f"{middle:.1f} ({min(times):.1f} to {max(times):.1f})"
+        print(
+            f"| {name} | {spread} | {options.rows / middle / 1e6:.2f}M | {peer / middle:.2f}x | {peak:.2f} GiB |"
+        )
+
+
+if __name__ == "__main__":
+    main()
