@@ -10,7 +10,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """A kernel allocates nothing, which spares it reference counts: its caller brings the arrays."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # no folder is writable, so each run compiles
+        return cast(Function, numba.njit(**options)(function))
 
 
 def inlined(function: Function) -> Function:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from hotset.schemas import layout, records
 from hotset.schemas.errors import DatasetError, SettingsError
 from hotset.schemas.logs import LogSchema
@@ -120,7 +122,7 @@ def check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def check_at_least(option: str, value: int, least: int) -> None:
-    if type(value) is not int or value < least:
+    if not isinstance(value, int | np.integer) or value < least:
         raise SettingsError(f"{option} must be a whole number of at least {least}, not {value!r}.")
 
 

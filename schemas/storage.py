@@ -39,11 +39,24 @@ def filesystem(url: str) -> Any:
         raise SettingsError(f"{url}: {error}. For S3, install hotset with its [s3] extra.") from error
 
 
+@contextlib.contextmanager
+def _reaching(url: str) -> Iterator[Any]:
+    """A store's own failures, such as missing credentials, have no common base. They become OSErrors."""
+    store = filesystem(url)
+    try:
+        yield store
+    except OSError:
+        raise
+    except Exception as error:
+        raise OSError(f"{url} cannot be reached: {error}") from error
+
+
 def open_read(location: str, *, read_ahead: bool = True) -> BinaryIO:
     if is_local(location):
         return open(location, "rb", buffering=-1 if read_ahead else 0)
     cache = {"block_size": 8 << 20} if read_ahead else {"cache_type": "none"}
-    return cast(BinaryIO, filesystem(location).open(location, "rb", **cache))
+    with _reaching(location) as store:
+        return cast(BinaryIO, store.open(location, "rb", **cache))
 
 
 @contextlib.contextmanager
@@ -73,20 +86,31 @@ def open_write(location: str) -> Iterator[BinaryIO]:
 def read(location: str) -> bytes:
     if is_local(location):
         return Path(location).read_bytes()
-    return cast(bytes, filesystem(location).cat_file(location))
+    with _reaching(location) as store:
+        return cast(bytes, store.cat_file(location))
 
 
 def write(location: str, content: bytes | memoryview) -> None:
-    with open_write(location) as file:
-        file.write(content)
+    if is_local(location):
+        with open_write(location) as file:
+            file.write(content)
+        return
+    with _reaching(location) as store:
+        store.pipe_file(location, bytes(content))
 
 
 def exists(location: str) -> bool:
-    return os.path.exists(location) if is_local(location) else bool(filesystem(location).exists(location))
+    if is_local(location):
+        return os.path.exists(location)
+    with _reaching(location) as store:
+        return bool(store.exists(location))
 
 
 def is_folder(location: str) -> bool:
-    return os.path.isdir(location) if is_local(location) else bool(filesystem(location).isdir(location))
+    if is_local(location):
+        return os.path.isdir(location)
+    with _reaching(location) as store:
+        return bool(store.isdir(location))
 
 
 def list_files(folder: str) -> dict[str, int]:
@@ -94,9 +118,9 @@ def list_files(folder: str) -> dict[str, int]:
     if is_local(folder):
         paths = (Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names)
         return {str(p.relative_to(folder)): p.stat().st_size if p.exists() else 0 for p in paths}
-    store = filesystem(folder)
-    prefix = store._strip_protocol(folder) + "/"
-    found = store.find(folder, detail=True).items()
+    with _reaching(folder) as store:
+        prefix = store._strip_protocol(folder) + "/"
+        found = store.find(folder, detail=True).items()
     return {
         name.removeprefix(prefix): info["size"]
         for name, info in found

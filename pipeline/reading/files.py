@@ -46,7 +46,10 @@ class InputFile:
 
 def find_files(**parts: Paths | None) -> list[InputFile]:
     """The files of each part, in the order given. A file held out in another part is left out of `train`."""
-    found = {part: _expand_all(paths, part) for part, paths in parts.items() if paths is not None}
+    try:
+        found = {part: _expand_all(paths, part) for part, paths in parts.items() if paths is not None}
+    except OSError as error:
+        raise InputError(f"The input cannot be listed: {error}") from error
     held_out = {_identity(location) for part in found if part != "train" for location, _ in found[part]}
     if "train" in found:
         found["train"] = [file for file in found["train"] if _identity(file[0]) not in held_out]
@@ -118,9 +121,12 @@ def _expand_all(paths: Paths, part: str) -> list[tuple[str, bool]]:
 
 def _expand(location: str) -> list[tuple[str, bool]]:
     if storage.is_folder(location):
-        if storage.exists(f"{location}/{layout.MANIFEST}") and storage.exists(f"{location}/vocab"):
+        if _is_dataset(location):
             raise InputError(f"{location} is a hotset dataset, not a raw log. `hotset rebudget` reworks one.")
-        names = [name for name in storage.list_files(location) if not is_sidecar(name)]
+        names = list(storage.list_files(location))
+        folders = [posixpath.dirname(name) for name in names if name.endswith(f"/{layout.MANIFEST}")]
+        datasets = tuple(f"{folder}/" for folder in folders if _is_dataset(f"{location}/{folder}"))
+        names = [name for name in names if not is_sidecar(name) and not name.startswith(datasets)]
         if not names:
             raise InputError(f"The folder {location} holds no log files.")
         return [(f"{location}/{name}", False) for name in sorted(names, key=natural_order)]
@@ -133,11 +139,18 @@ def _expand(location: str) -> list[tuple[str, bool]]:
     else:
         store = storage.filesystem(location)
         matches = [store.unstrip_protocol(match) for match in store.glob(location)]
-    matches = [match for match in matches if not is_sidecar(posixpath.basename(match))]
+    matches = [
+        match for match in matches if not is_sidecar(posixpath.basename(match)) and not _is_dataset(match)
+    ]
     if not matches:
         raise InputError(f"No log file matches {location}.")
     files = (file for match in sorted(matches, key=natural_order) for file, _ in _expand(match))
     return [(file, False) for file in dict.fromkeys(files)]
+
+
+def _is_dataset(folder: str) -> bool:
+    """An earlier run's output may lie among the logs."""
+    return all(storage.exists(f"{folder}/{name}") for name in (layout.MANIFEST, "vocab"))
 
 
 def _identity(location: str) -> object:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import posixpath
+import re
 from dataclasses import dataclass
 
 from hotset.pipeline.reading import containers, files, form, parquet
@@ -142,6 +143,18 @@ def select_for_scoring(sources: list[Source], schema: LogSchema) -> list[Source]
     if unlabelled and (other := next((source for source in kept if source.labelled(schema)), None)):
         raise InputError(f"{other.name} has labels and {unlabelled[0].name} has none. Apply them separately.")
     return kept
+
+
+def refuse_twins(sources: list[Source]) -> None:
+    """A log that was unpacked beside its archive would be read twice."""
+    seen: dict[object, Source] = {}
+    for source in sources:
+        name = re.sub(r"\.(gz|zst|bz2|xz)$", "", posixpath.basename(source.name.split("::")[-1]))
+        twin = seen.setdefault((posixpath.dirname(source.file.location), name, source.form), source)
+        if twin.containers != source.containers and not (_chosen(twin) and _chosen(source)):
+            raise InputError(
+                f"{twin.name} and {source.name} look like the same log, packed and unpacked. Name one."
+            )
 
 
 def _chosen(source: Source) -> bool:

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -112,7 +113,12 @@ def parse_line(
         row = {}
         for slot, cell in zip(form.slots, cells + [""] * len(form.slots), strict=False):
             if slot >= 0:
-                row[slot] = plain.read_value(cell, schema.columns[slot])
+                column = schema.columns[slot]
+                if form.delimiter == ";" and column.type != "string":
+                    cell = re.sub(
+                        r"(?<=\d),0$", ".0", cell
+                    )  # no thousands separator is followed by one digit
+                row[slot] = plain.read_value(cell, column)
             elif slot == TRAILING and cell:
                 raise plain.BadRow(f"it has {len(cells)} fields, where {len(cells) - 1} are expected")
     except plain.BadRow:
@@ -132,6 +138,8 @@ def _check_length(
         raise plain.BadRow(f"{count}. Two lines may have run together, or the log needs another --schema")
     if found < expected and not ended:
         raise plain.BadRow(f"{count}, and no newline, so the file is probably cut off")
+    if found == 1 < expected and not pad_short_rows:
+        raise plain.BadRow(f"{count}. It is damaged, or a title; a title is passed over only above a header")
     if found < expected and not pad_short_rows:
         raise plain.BadRow(
             f"{count}. If a tool trimmed empty fields from the ends of lines, --pad-short-rows puts them back; "

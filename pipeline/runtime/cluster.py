@@ -112,6 +112,6 @@ def _first_unseen(locations: list[str]) -> str | None:
         try:
             if not storage.exists(location):
                 return location
-        except Exception as error:  # a store's own errors, such as missing credentials, have no common base
+        except (OSError, HotsetError) as error:
             return f"{location} ({error})"
     return None

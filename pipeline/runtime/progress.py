@@ -56,11 +56,7 @@ class Progress:
 
     def _rate(self, seconds: float) -> str:
         rate = (self._done - self._reused) / max(seconds, 1e-3)
-        return (
-            f"{format_bytes(rate)}/s"
-            if self._unit == "bytes"
-            else f"{format_count(rate)} {self._unit or 'tasks'}/s"
-        )
+        return f"{format_bytes(rate)}/s" if self._unit == "bytes" else f"{format_count(rate)} {self._unit}/s"
 
     def _show(self, seconds: float) -> None:
         if self._done <= self._reused:
@@ -69,7 +65,8 @@ class Progress:
             self._done / self._total,
             (self._total - self._done) / (self._done - self._reused) * seconds,
         )
-        status = f"{share:4.0%}, {self._rate(seconds)}, {format_seconds(max(left, 0))} left"
+        rate = f" {self._rate(seconds)}," if self._unit else ""
+        status = f"{share:4.0%},{rate} {format_seconds(max(left, 0))} left"
         if not self._live:
             self.note(f"{self._stage:<11}{status}")
             return

@@ -194,6 +194,9 @@ def start_run(
             if not run.has_work:
                 run.clean_up()
             raise
+        except KeyboardInterrupt:
+            run.progress.note("Stopped. Finished work is kept, and the same command goes on from it.")
+            raise
         finally:
             run.executor.close()
 
@@ -222,6 +225,5 @@ def _plain_failures(out: str) -> Iterator[None]:
         cause = (
             "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "A file operation failed"
         )
-        raise HotsetError(
-            f"{cause} in the run for {out}: {error}. Finished work is kept: mend that, and run the same command again."
-        ) from error
+        way_out = "Finished work is kept: mend that, and run the same command again."
+        raise HotsetError(f"{cause} in the run for {out}: {error}. {way_out}") from error

@@ -1,10 +1,9 @@
 """Scratch files of named arrays, of which a reader can fetch any slice, on a disk or an object store alike.
 
-A file is the length of its header, the header as JSON, and the arrays. Arrow IPC would need a record batch
-for every slice, and there are a thousand to a table.
+A file is the length of its header, the header with a line for each array, and the arrays. Arrow IPC would
+need a record batch for every slice, and there are a thousand to a table.
 """
 
-import json
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -25,12 +24,12 @@ def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
             flat[name] = np.ascontiguousarray(array)
         else:
             flat[name + _OFFSETS], flat[name] = values.text_buffers(array)
-    places, position = {}, 0
+    lines, position = [], 0
     for name, array in flat.items():
         flat[name] = stored = _narrowed(array)
-        places[name] = (array.dtype.str, stored.dtype.str, position, len(array))
+        lines.append(f"\n{name} {array.dtype.str} {stored.dtype.str} {position} {len(array)}")
         position += stored.nbytes
-    header = json.dumps(places, separators=(",", ":")).encode()
+    header = "".join([*lines, "\n"]).encode()
     with storage.open_write(location) as file:
         file.write(len(header).to_bytes(8, "little") + header)
         for array in flat.values():
@@ -50,7 +49,7 @@ class Spill:
         try:
             self._file: Any = storage.open_read(location, read_ahead=False)
             size = int.from_bytes(self._file.read(8), "little")
-            self._places = json.loads(self._file.read(min(size, 1 << 26)))
+            self._header: str = self._file.read(min(size, 1 << 26)).decode()
         except (FileNotFoundError, ValueError) as error:
             raise self._damaged() from error
         self._start = 8 + size
@@ -62,18 +61,20 @@ class Spill:
         self._file.close()
 
     def __contains__(self, name: str) -> bool:
-        return name in self._places
+        return f"\n{name} " in self._header
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> values.Values:
-        if name + _OFFSETS in self._places:
+        if name + _OFFSETS in self:
             offsets = self.read(name + _OFFSETS, start, None if stop is None else stop + 1)
             return values.texts_from(offsets - offsets[0], self._read(name, offsets[0], offsets[-1]))
         return self._read(name, start, stop)
 
     def _read(self, name: str, start: int, stop: int | None) -> values.Values:
-        dtype, stored, position, length = self._places[name]
-        array = np.empty((length if stop is None else int(stop)) - int(start), stored)
-        self._file.seek(self._start + position + int(start) * array.itemsize)
+        if (line := self._header.find(f"\n{name} ")) < 0:
+            raise self._damaged()
+        dtype, stored, position, length = self._header[line : self._header.index("\n", line + 1)].split()[1:]
+        array = np.empty(int(length if stop is None else stop) - int(start), stored)
+        self._file.seek(self._start + int(position) + int(start) * array.itemsize)
         left = array.view(np.uint8).data
         while left:
             if not (size := self._file.readinto(left)):

@@ -50,6 +50,7 @@ def parse(
     opened = run.map("open", sources.open_sources, schema, files, weights=sizes, scratch=run.log_scratch)
     found = list(itertools.chain(*opened))
     chosen = select(found, schema)
+    sources.refuse_twins(chosen)
     _announce(run, found, chosen)
     cells = sum(source.estimated_rows for source in chosen) * len(schema.columns)
     run.size_up(

@@ -1,4 +1,4 @@
-"""Rank: one order of merit over all tables, by score, falling count, table and value.
+"""Rank: all tables' rows in one order of merit.
 
 A row's id is its place within its table, and its rank is its place overall. The hot set for any budget is
 then the rows whose rank is below it. This is a sample sort on disk: partitions draw a few rows, those fix
@@ -10,29 +10,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.runtime.run import Run
 from hotset.pipeline.runtime.spill import Spill, write_spill
+from hotset.pipeline.stages import merit
 from hotset.pipeline.stages.count import Counted, Histograms, keep_values
+from hotset.pipeline.stages.merit import Merit
 from hotset.pipeline.stages.partitions import Partition
 from hotset.pipeline.stages.score import Scores
 from hotset.schemas import layout
 
 _DRAWS_PER_RANGE = 128
-
-
-@dataclass(frozen=True, order=True)
-class _Merit:
-    """A row's place in the order. The score is held as bits that sort as it does, since JSON has no infinity."""
-
-    score: int
-    minus_count: int
-    table: int
-    key: int
-    text: str
 
 
 @dataclass(frozen=True)
@@ -95,7 +85,7 @@ def rank(run: Run, histograms: Histograms, scores: Scores | None, prefix: str = 
     drawn = run.map(
         f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights
     )
-    ranges = _bounds(sorted(merit for merits in drawn for merit in merits), histograms)
+    ranges = _bounds(sorted(row for rows in drawn for row in rows), histograms)
     starts = run.map(f"{prefix}route", _route, (sorting, ranges), partitions, weights=sizes)
     ranking = Ranking(sorting, np.array(starts), np.array([partition.table for partition in partitions]))
     range_sizes = np.diff(ranking.starts.sum(axis=0)).tolist()
@@ -117,22 +107,7 @@ def _limit(context: tuple[Ranking, int], partition: Partition) -> Counted:
     return keep_values(ranking.histograms, "limit", partition, ranking.ids_of(partition) < max_rows)
 
 
-def _frame(rows: dict[str, values.Values], table: int, *, texts: bool) -> pl.DataFrame:
-    """The columns of _Merit. A table has keys or texts, and the other is a constant."""
-    strings, size = not isinstance(rows["values"], np.ndarray), len(rows["counts"])
-    bits = rows["scores"].view(np.int64) if "scores" in rows else np.zeros(size, np.int64)
-    frame = pl.DataFrame(
-        {
-            "score": bits ^ (bits >> 63) & np.int64(2**63 - 1),
-            "minus_count": -rows["counts"],
-            "table": np.full(size, table, np.uint16),
-            "key": np.zeros(size, np.uint64) if strings else rows["values"],
-        }
-    )
-    return frame.with_columns(text=pl.Series(rows["values"]) if strings else pl.lit("")) if texts else frame
-
-
-def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[_Merit]:
+def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[Merit]:
     sorting, stride = context
     with sorting.histograms.open(partition) as spill:
         rows = {name: spill.read(name) for name in ("values", "counts")}
@@ -140,43 +115,28 @@ def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[_Merit]:
         rows["scores"] = sorting.scores.of(partition)
         write_spill(sorting.location("draw", partition.index), {"scores": rows["scores"]})
     chosen = np.arange(partition.index * 7919 % stride, len(rows["counts"]), stride)
-    frame = _frame({name: array.take(chosen) for name, array in rows.items()}, partition.table, texts=True)
-    return [_Merit(*row) for row in frame.rows()]
+    return merit.merits({name: array.take(chosen) for name, array in rows.items()}, partition.table)
 
 
-def _bounds(drawn: list[_Merit], histograms: Histograms) -> list[_Merit]:
+def _bounds(drawn: list[Merit], histograms: Histograms) -> list[Merit]:
     """The first row of each range but the first. Long strings make for shorter ranges."""
     sizes = zip(histograms.by_table("values"), histograms.by_table("text_bytes"), strict=True)
     weights = [values.weight(count, text) / max(count, 1) for count, text in sizes]
-    filled = np.cumsum([weights[merit.table] for merit in drawn]) // _DRAWS_PER_RANGE
+    filled = np.cumsum([weights[row.table] for row in drawn]) // _DRAWS_PER_RANGE
     return [drawn[index] for index in np.flatnonzero(np.diff(filled, prepend=0))]
 
 
-def _route(context: tuple[_Sorting, list[_Merit]], partition: Partition) -> NDArray[np.int64]:
+def _route(context: tuple[_Sorting, list[Merit]], partition: Partition) -> NDArray[np.int64]:
     sorting, bounds = context
     with sorting.histograms.open(partition) as spill:
         rows = {name: spill.read(name) for name in ("values", "counts")}
     if sorting.scores:
         with Spill(sorting.location("draw", partition.index)) as spill:
             rows["scores"] = spill.read("scores")
-    frame = _frame(rows, partition.table, texts=not isinstance(rows["values"], np.ndarray))
-    ranges = np.zeros(frame.height, np.uint32)
-    for bound in bounds:
-        ranges += _from(frame, bound).to_numpy()
-    order, starts = values.group_by(ranges, len(bounds) + 1)
+    order, starts = values.group_by(merit.ranges_of(rows, partition.table, bounds), len(bounds) + 1)
     routed = {name: array.take(order) for name, array in rows.items()}
     write_spill(sorting.location("route", partition.index), routed | {"order": order.astype(np.int32)})
     return starts
-
-
-def _from(frame: pl.DataFrame, bound: _Merit) -> pl.Series:
-    """Which rows come at or after the bound."""
-    *leading, last = frame.get_columns()
-    after = last >= getattr(bound, last.name)
-    for column in reversed(leading):
-        value = getattr(bound, column.name)
-        after = (column > value) | ((column == value) & after)
-    return after  # type: ignore[no-any-return]
 
 
 def _sort(ranking: Ranking, index: int) -> bool:
@@ -195,19 +155,13 @@ def _sort(ranking: Ranking, index: int) -> bool:
     if not tables:
         return True
 
-    texts = any(not isinstance(rows["values"], np.ndarray) for rows in tables.values())
-    frame = pl.concat(_frame(rows, table, texts=texts) for table, rows in tables.items())
-    order = (
-        frame.select(pl.arg_sort_by(frame.columns if sorting.scores else frame.columns[1:]))
-        .to_series()
-        .to_numpy()
-    )
-    places, table_starts = values.group_by(frame["table"].to_numpy()[order], max(tables) + 1)
+    order, table_of_row = merit.order_of(tables)
+    places, table_starts = values.group_by(table_of_row[order], max(tables) + 1)
     first_rank = int(ranking.starts[:, index].sum()) + layout.RESERVED_ROWS * len(
         sorting.histograms.table_rows
     )
 
-    arrays: dict[str, values.Values] = {"ids": np.empty(frame.height, np.int32)}
+    arrays: dict[str, values.Values] = {"ids": np.empty(len(order), np.int32)}
     for table, rows in tables.items():
         start, stop = table_starts[table : table + 2]
         own = order[places[start:stop]]

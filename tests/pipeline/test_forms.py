@@ -118,6 +118,7 @@ FORMS = {
     "index without a header": lambda rows: text([str(n), *row] for n, row in enumerate(rows)),
     "delimiter at the end": lambda rows: text(rows, ",", ",\n"),
     "floats": lambda rows: text(changed(rows, lambda cell: cell and f"{cell}.0", range(14))),
+    "decimal commas": lambda rows: text(changed(rows, lambda cell: cell and f"{cell},0", range(14)), ";"),
     "exponents": lambda rows: text(changed(rows, lambda cell: cell and f"{int(cell):.9e}", range(14))),
     "spaces": lambda rows: text([NAMES, *rows], ", "),
     "upper case": lambda rows: text(changed(rows, str.upper)),

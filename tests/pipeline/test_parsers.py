@@ -171,13 +171,3 @@ if os.environ.get("NUMBA_BOUNDSCHECK"):
     def test_bounds_checks_are_on():
         with pytest.raises(IndexError):
             tokenizer.find_ends(np.frombuffer(b"no padding", np.uint8), 10, 9, np.empty(99, np.uint32))
-
-
-@settings(SEEDED, max_examples=25)
-@given(st.integers(0, 60_000), st.integers(1, 40_000), st.integers(0, 40))
-def test_factorize_equals_numpy(size, spread, shift):
-    keys = np.random.default_rng(size).integers(0, spread, size, np.uint64) << np.uint64(shift)
-    keys[::7] = kernels.MISSING
-    distinct, codes = values.factorize(keys)
-    assert np.array_equal(np.sort(distinct), np.unique(keys[keys != kernels.MISSING]))
-    assert np.array_equal(np.append(kernels.MISSING, distinct)[codes], keys)

@@ -122,6 +122,18 @@ def test_a_path_that_exists_is_no_glob(lines, tmp_path):
     assert verify(tmp_path / "out[1]") == []
 
 
+def test_a_dataset_among_the_logs_is_no_input(lines, tmp_path):
+    write(tmp_path / "day_0", lines)
+    first = preprocess(tmp_path, tmp_path / "out")
+    assert preprocess(tmp_path, tmp_path / "out") == preprocess(tmp_path / "*", tmp_path / "out") == first
+
+
+def test_a_log_beside_its_own_gzip_is_not_read_twice(lines, tmp_path):
+    (tmp_path / "day_0.gz").write_bytes(gzip.compress(write(tmp_path / "day_0", lines).read_bytes()))
+    with pytest.raises(InputError, match="look like the same log"):
+        preprocess(tmp_path, tmp_path / "out")
+
+
 def test_a_file_is_in_one_split_only(lines, tmp_path):
     log = write(tmp_path / "log.tsv", lines)
     os.link(log, tmp_path / "twin.tsv")

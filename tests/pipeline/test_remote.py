@@ -199,3 +199,18 @@ def test_from_s3_to_s3(s3, dask, narrow, tmp_path, monkeypatch):
     assert verify("s3://bucket/wider") == []
     with pytest.raises(HotsetError, match="no-such-bucket"):
         preprocess("s3://bucket/logs", "s3://no-such-bucket/out", **narrow)
+
+
+def test_an_unreachable_store(tmp_path, monkeypatch):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        options = {
+            "endpoint_url": f"http://127.0.0.1:{unused.getsockname()[1]}",
+            "key": "dummy",
+            "secret": "dummy",
+        }
+        once = {"retries": {"total_max_attempts": 1}, "proxies": {}}
+        monkeypatch.setitem(fsspec.config.conf, "s3", options | {"config_kwargs": once})
+        monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+        with pytest.raises(InputError, match="s3://bucket/day_0 cannot be reached"):
+            preprocess("s3://bucket/day_0", tmp_path / "out")

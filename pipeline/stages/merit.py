@@ -1,0 +1,96 @@
+"""The order of merit: by score, then falling count, then table, then value."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hotset.pipeline import values
+
+Rows = Mapping[str, values.Values]
+"""Some of one table's rows: their `values`, `counts` and, unless the policy has none, `scores`."""
+
+_SCHEMA = {
+    "score": pl.Int64,
+    "minus_count": pl.Int64,
+    "table": pl.UInt16,
+    "key": pl.UInt64,
+    "text": pl.String,
+}
+
+
+@dataclass(frozen=True, order=True)
+class Merit:
+    """A row's place in the order. It has a key or a text. The score is in bits, as JSON has no infinity."""
+
+    score: int
+    minus_count: int
+    table: int
+    key: int
+    text: str
+
+
+def merits(rows: Rows, table: int) -> list[Merit]:
+    return [Merit(**{"text": "", **row}) for row in _frame(rows, table).rows(named=True)]
+
+
+def ranges_of(rows: Rows, table: int, bounds: Sequence[Merit]) -> NDArray[np.uint32]:
+    """For each row, how many of the sorted `bounds` are not after it."""
+    frame = _frame(rows, table)
+    if not bounds or frame.is_empty():
+        return np.zeros(frame.height, np.uint32)
+    known = pl.DataFrame(list(map(astuple, bounds)), _SCHEMA, orient="row").select(frame.columns)
+    return known.to_struct().search_sorted(frame.to_struct(), side="right").to_numpy()
+
+
+def order_of(tables: Mapping[int, Rows]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """The order that sorts the tables' rows, laid end to end, and each row's table."""
+    table = np.repeat(list(tables), [len(rows["counts"]) for rows in tables.values()])
+    counts = np.concatenate([rows["counts"] for rows in tables.values()])
+    scores = np.concatenate([_score_bits(rows) for rows in tables.values()])
+    keys = np.concatenate([_keys(rows["values"]) for rows in tables.values()])
+    return lexical_order([scores, table - counts * (max(tables) + 1), keys]), table
+
+
+def lexical_order(columns: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
+    """The stable order by 64-bit integer columns, the first deciding first.
+
+    A radix sort with digits of some 40 bits: each is packed above its position and given to NumPy's SIMD sort.
+    That takes about a third of the time of Polars' sort by several columns.
+    """
+    size = len(columns[0])
+    order, positions, low_bits = np.arange(size), np.arange(size, dtype=np.uint64), size.bit_length()
+    for column in reversed(columns):
+        above_least = (column - column.min()).view(np.uint64)
+        for shift in range(0, int(above_least.max()).bit_length(), 64 - low_bits):
+            packed = above_least[order] >> shift << low_bits | positions
+            packed.sort()
+            order = order[(packed & (1 << low_bits) - 1).view(np.int64)]
+    return order
+
+
+def _score_bits(rows: Rows) -> NDArray[np.int64]:
+    """Integers that sort as the scores do."""
+    bits: NDArray[np.int64] = (
+        rows["scores"].view(np.int64) if "scores" in rows else np.zeros_like(rows["counts"])
+    )
+    return bits ^ (bits >> 63) & np.int64(2**63 - 1)
+
+
+def _keys(raw: values.Values) -> NDArray[np.uint64]:
+    return raw if isinstance(raw, np.ndarray) else pl.Series(raw).rank("ordinal").cast(pl.UInt64).to_numpy()
+
+
+def _frame(rows: Rows, table: int) -> pl.DataFrame:
+    raw, size = rows["values"], len(rows["counts"])
+    columns = {
+        "score": _score_bits(rows),
+        "minus_count": -rows["counts"],
+        "table": np.full(size, table, np.uint16),
+    }
+    if isinstance(raw, np.ndarray):
+        return pl.DataFrame(columns | {"key": raw})
+    return pl.DataFrame(columns | {"key": np.zeros(size, np.uint64)}).with_columns(text=pl.Series(raw))
