@@ -25,7 +25,7 @@ class Figures:
         self, run: Runner, vocabulary: Vocabulary, samples: Samples, hot_set: HotSet, settings: Settings
     ) -> None:
         self.vocabulary, self.samples, self._hot_set, self.settings = vocabulary, samples, hot_set, settings
-        self._ladder = hot_set.ladder(settings.reserved_rows)
+        self._ladder = hot_set.ladder
         self._census = take_census(run, vocabulary, self._ladder)
         self.yardstick = Yardstick(
             hot_rows=self._census.cuts[:, self._ladder.searchsorted(hot_set.rows)],

@@ -1,5 +1,6 @@
 """report/coverage.html. Long lists are cut or merged, so the page stays small; coverage.json has them whole."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from hotset.schemas.manifest import Manifest
 MOST_TABLES, MOST_INPUTS, MOST_COLD_LOOKUPS = 200, 60, 26
 
 
-def render_page(manifest: Manifest, coverage: Coverage) -> str:
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -23,13 +25,17 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
         "number": "{:,}".format,
         "file": _file_name,
     }
+    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
+
+
+def render_page(manifest: Manifest, coverage: Coverage) -> str:
     coldest = sorted(coverage.tables, key=lambda table: (table.hit_rate, -table.rows))
     shown = {table.name for table in coldest[:MOST_TABLES]}
     cold_lookups = coverage.samples_by_cold_lookups[1:]
     most = min(
         max((n + 1 for n, samples in enumerate(cold_lookups) if samples), default=0), MOST_COLD_LOOKUPS
     )
-    return environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
+    return _template().render(
         report=coverage,
         manifest=manifest,
         charts=charts,

@@ -22,7 +22,10 @@ _CURVE_RUNGS, _SEARCH_RUNGS = 48, 1024
 
 @dataclass(frozen=True)
 class HotSet:
-    """The rows whose rank is below `rows` are hot. `half_rows` and `double_rows` are for other budgets."""
+    """The rows whose rank is below `rows` are hot. `half_rows` and `double_rows` are for other budgets.
+
+    `curve_rows` are further sizes at which the report measures coverage.
+    """
 
     budget_rows: int
     rows: int
@@ -30,18 +33,20 @@ class HotSet:
     double_rows: int
     total_rows: int
     calibration: Calibration | None
+    curve_rows: tuple[int, ...]
 
     @classmethod
     def of(cls, report: Coverage) -> "HotSet":
         half = report.half_budget.rows if report.half_budget else None
         sizes = report.budget_rows, report.chosen.rows, half, report.double_budget.rows, report.total_rows
-        return cls(*sizes, report.calibration)
+        return cls(*sizes, report.calibration, tuple(point.rows for point in report.curve))
 
-    def ladder(self, least_rows: int) -> NDArray[np.int64]:
-        """The sizes, or *rungs*, at which the report measures coverage."""
-        steps = np.geomspace(least_rows, self.total_rows, _CURVE_RUNGS).round().astype(np.int64)
-        tenths = np.linspace(least_rows, self.total_rows, 11).round().astype(np.int64)
-        return np.unique([*steps, *tenths, self.rows, self.half_rows or self.rows, self.double_rows])
+    @property
+    def ladder(self) -> NDArray[np.int64]:
+        """All those sizes, or *rungs*, rising to every row."""
+        return np.unique(
+            [*self.curve_rows, self.rows, self.half_rows or self.rows, self.double_rows, self.total_rows]
+        )
 
 
 def choose_hot_set(run: Runner, vocabulary: Vocabulary, samples: Samples, settings: Settings) -> HotSet:
@@ -58,7 +63,11 @@ def choose_hot_set(run: Runner, vocabulary: Vocabulary, samples: Samples, settin
         sizes = [min(rows, found.exact) for rows, found in zip(budgets, calibrations, strict=True)]
         calibration = calibrations[0]
     half = sizes[1] if sizes[1] >= settings.reserved_rows else None
-    return HotSet(budget, sizes[0], half, sizes[2], total, calibration)
+    curve = (
+        *np.geomspace(settings.reserved_rows, total, _CURVE_RUNGS),
+        *np.linspace(settings.reserved_rows, total, 11),
+    )
+    return HotSet(budget, sizes[0], half, sizes[2], total, calibration, tuple(round(rows) for rows in curve))
 
 
 def _smallest_budget(run: Runner, vocabulary: Vocabulary, samples: Samples, settings: Settings) -> int:
