@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from hotset.schemas import DatasetError, Manifest, SettingsError, layout, storage
 from hotset.schemas.manifest import Shard
-from hotset.schemas.shards import ROW_GROUP_SAMPLES, open_parquet
+from hotset.schemas.shards import ROW_GROUP_SAMPLES, as_numpy, open_parquet
 
 _DLRM_TRAINING_DAYS = 6
 _ORDER_NOTE = "This format has no hot and cold shards: samples are merged, in the order of the log."
@@ -80,7 +80,7 @@ class _Source:
     def matrices(self, splits: Sequence[str], columns: Sequence[str]) -> Iterator[NDArray[Any]]:
         for split in splits if columns else ():
             for part in self.parts(split, columns):
-                yield np.stack([part[name].to_numpy() for name in columns], axis=1)
+                yield np.stack([as_numpy(part[name]) for name in columns], axis=1)
 
     def _read(self, shard: Shard, columns: Sequence[str]) -> pa.Table:
         with open_parquet(self.dataset, shard) as parquet:
@@ -88,7 +88,7 @@ class _Source:
         fault = None if table.num_columns == len(columns) + 1 else "it lacks columns that the manifest lists"
         for name, size in zip(self.manifest.id_columns, self.table_sizes, strict=True):
             # TorchRec would take such an id modulo the table's size, in silence.
-            if name in table.column_names and table[name].to_numpy().view(np.uint32).max(initial=0) >= size:
+            if name in table.column_names and as_numpy(table[name]).view(np.uint32).max(initial=0) >= size:
                 fault = f"{name} holds an id outside its {size:,} rows"
         if fault:
             raise DatasetError(f"{self.dataset}/{shard.path} is damaged: {fault}.")

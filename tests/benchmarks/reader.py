@@ -19,8 +19,8 @@ from hotset.trainer import ShardReader
 from tests.trainer.generated import write_kaggle_like
 
 
-def decode(path, use_threads):
-    with pq.ParquetFile(path) as shard:
+def decode(path, use_threads, checksums=False):
+    with pq.ParquetFile(path, page_checksum_verification=checksums) as shard:
         groups = range(shard.num_row_groups)
         return sum(shard.read_row_group(group, use_threads=use_threads).num_rows for group in groups)
 
@@ -29,9 +29,13 @@ def arrow_by_column(dataset):
     return sum(decode(path, use_threads=True) for path in dataset.glob("train/*/*.parquet"))
 
 
-def arrow_by_shard(dataset):
+def arrow_by_shard(dataset, checksums=False):
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return sum(pool.map(lambda path: decode(path, use_threads=False), dataset.glob("train/*/*.parquet")))
+        return sum(pool.map(lambda path: decode(path, False, checksums), dataset.glob("train/*/*.parquet")))
+
+
+def arrow_with_checksums(dataset):
+    return arrow_by_shard(dataset, checksums=True)
 
 
 def reader_interleaved(dataset):
@@ -62,7 +66,13 @@ def main(
             if not (dataset / "manifest.json").exists():
                 write_kaggle_like(dataset, samples)
             results = {}
-            for read in (arrow_by_column, arrow_by_shard, reader_interleaved, reader_mixed):
+            for read in (
+                arrow_by_column,
+                arrow_by_shard,
+                arrow_with_checksums,
+                reader_interleaved,
+                reader_mixed,
+            ):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                     results[read.__name__] = process.submit(measure, read, dataset, repeats).result()
             best = max(rate for name, (rate, _) in results.items() if name.startswith("arrow"))

@@ -70,7 +70,7 @@ def test_torchrec_finds_each_feature_in_our_batch(dataset, need):
 
 
 def test_torchrec_reads_our_export(dataset, need, tmp_path):
-    from hotset.pipeline.exporting import export
+    from hotset.pipeline import export
 
     criteo, manifest, out = need("torchrec.datasets.criteo"), Manifest.load(dataset), tmp_path / "export"
     export(dataset, out, format="torchrec")

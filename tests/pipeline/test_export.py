@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from hotset.pipeline.exporting import export
+from hotset.pipeline import export
 from hotset.schemas import DatasetError, Manifest, SettingsError
 from hotset.schemas.shards import ShardWriter
 from tests.trainer.generated import matrix, read_split, write_dataset

@@ -201,6 +201,16 @@ def test_shards_that_belie_the_manifest_are_refused(dataset, tmp_path):
         list(ShardReader(copy))
 
 
+def test_columns_of_other_types_are_refused(dataset, tmp_path):
+    manifest = Manifest.load(dataset)
+    columns = tuple(
+        dataclasses.replace(c, dtype="float64") if c.name == "I1" else c for c in manifest.columns
+    )
+    dataclasses.replace(manifest, columns=columns).save(tmp_path)
+    with pytest.raises(DatasetError, match="not the format's"):
+        ShardReader(tmp_path)
+
+
 def test_a_url_reads_like_a_folder(dataset, tmp_path):
     url = f"memory://{tmp_path.name}"
     fsspec.filesystem("memory").put(f"{dataset}/", url, recursive=True)

@@ -1,24 +1,27 @@
 """Shards in, batches out, by way of blocks: whole shards that are decoded, checked and shuffled together."""
 
+import contextlib
 import functools
 import itertools
+import threading
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.schemas import DatasetError, Manifest, layout
 from hotset.schemas.manifest import Shard
-from hotset.schemas.shards import open_parquet, shard_schema
+from hotset.schemas.shards import as_numpy, open_parquet, shard_schema
 from hotset.trainer.reading import kernels
 from hotset.trainer.reading.batch import Batch
 
 Records = NDArray[np.uint32]
+
+_DTYPES = {"row": "int64", "label": "int8", "dense": "float32", "id": "int32"}
+_THREAD_NAME = "hotset-reader"
 
 
 def plan(shards: Sequence[Shard], block_samples: int, seed: list[int] | None) -> list[list[Shard]]:
@@ -44,6 +47,13 @@ class Decoder:
     manifest: Manifest
     threads: int
 
+    def __post_init__(self) -> None:
+        """The kernels work on raw memory, so they may meet no other types."""
+        if not self.manifest.tables or any(c.dtype != _DTYPES.get(c.role) for c in self.manifest.columns):
+            raise DatasetError(
+                f"The manifest of {self.dataset} is damaged: its columns are not the format's."
+            )
+
     def read(
         self, blocks: list[list[Shard]], seed: list[int] | None, start: int, stop: int
     ) -> Generator[tuple[Records, NDArray[np.int64]], None, None]:
@@ -55,7 +65,7 @@ class Decoder:
         shape = (max(sizes, default=0), len(self.manifest.tables) + len(self.manifest.dense_columns) + 3)
         buffers = itertools.cycle([np.empty(shape, np.uint32) for _ in range(2)])
         pending: deque[tuple[Records, Future[NDArray[np.int64]], slice]] = deque()
-        with ThreadPoolExecutor(self.threads) as pool, ThreadPoolExecutor(1) as ahead:
+        with _threads(self.threads) as pool, _threads(1) as ahead:
             for number, (low, high) in enumerate(itertools.pairwise(itertools.accumulate([0, *sizes]))):
                 if max(low, start) < min(high, stop):
                     records = next(buffers)[: high - low]
@@ -113,22 +123,26 @@ class Decoder:
             table = parquet.read_row_group(group, use_threads=False)
         if table.num_rows != len(records):
             raise self._damaged(shard, f"row group {group} is incomplete")
-        ids = [_values(table[name], np.uint32) for name in self.manifest.id_columns]
+        ids = [as_numpy(table[name]).view(np.uint32) for name in self.manifest.id_columns]
         for column, spec in zip(ids, self.manifest.tables, strict=True):
             limit = spec.hot_rows if shard.kind == "hot" else spec.num_embeddings
             if column.max() >= limit:  # seen as unsigned, a negative id is too large as well
                 found = column.max().view(np.int32)
                 raise self._damaged(shard, f"{spec.name} holds id {found}, but its ids lie below {limit:,}")
-        dense = [_values(table[name], np.uint32) for name in self.manifest.dense_columns]
-        labels = _values(table[layout.LABEL], np.int8) if self._labelled else np.zeros(len(records))
-        halves = _values(table[layout.ROW], np.int64).view(np.uint32).reshape(-1, 2).T.copy()
+        dense = [as_numpy(table[name]).view(np.uint32) for name in self.manifest.dense_columns]
+        labels = as_numpy(table[layout.LABEL]) if self._labelled else np.zeros(len(records))
+        halves = as_numpy(table[layout.ROW]).view(np.uint32).reshape(-1, 2).T.copy()
         kernels.transpose([*ids, *dense, labels.astype(np.float32).view(np.uint32), *halves], records)
 
     def _damaged(self, shard: Shard, cause: str) -> DatasetError:
         return DatasetError(f"{self.dataset}/{shard.path} is damaged: {cause}.")
 
 
-def _values(column: pa.ChunkedArray, dtype: type[np.generic]) -> NDArray[Any]:
-    """A view of the column. `to_numpy` would import pandas, where installed."""
-    array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+@contextlib.contextmanager
+def _threads(count: int) -> Iterator[Executor]:
+    pool = ThreadPoolExecutor(count, _THREAD_NAME)
+    try:
+        yield pool
+    finally:
+        # The garbage collector may close an abandoned reader on one of its own threads, which cannot wait.
+        pool.shutdown(wait=not threading.current_thread().name.startswith(_THREAD_NAME))

@@ -84,12 +84,12 @@ class Skipper:
             uses = self._drift.measure(first=state.snapshots == 1, agree=self._agree)
             state.updates_after_warm_up += int(uses.sum()) if state.snapshots > 2 else 0
             state.updates_skipped += int(uses[self._drift.frozen].sum())
-            if self.warm and self.options.mode == "stale-updates":
+            if self._warm and self.options.mode == "stale-updates":
                 self._freeze(self._drift, uses)
-            state.threshold_due = self.warm and self.options.mode == "stale"
+            state.threshold_due = self._warm and self.options.mode == "stale"
 
     @property
-    def warm(self) -> bool:
+    def _warm(self) -> bool:
         """Whether there have been two snapshots."""
         return self._state.snapshots >= 2
 
@@ -98,7 +98,7 @@ class Skipper:
         at_least(1, batch_size=batch_size)
         held: dict[bool, list[Batch]] = {True: [], False: []}
         for batch in self._with_threshold(iter(batches)):
-            hot = self._hot(batch) if self.warm and self.options.mode != "stale-updates" else None
+            hot = self._hot(batch) if self._warm and self.options.mode != "stale-updates" else None
             if hot is None or not hot.any():
                 yield batch
                 continue
@@ -114,7 +114,7 @@ class Skipper:
         """What has been skipped so far, and in `history` each threshold and the stale rows of each table."""
         state, skipped, updates = self._state, self._state.samples_skipped, self._state.updates_skipped
         reached, offered = skipped, state.hot_samples_after_warm_up
-        if self._drift and self.warm and self.options.mode == "stale-updates":
+        if self._drift and self._warm and self.options.mode == "stale-updates":
             uses = self._drift.uses()
             updates += int(uses[self._drift.frozen].sum())
             reached, offered = updates, state.updates_after_warm_up + int(uses.sum())
@@ -147,7 +147,7 @@ class Skipper:
         state = self._state
         if state.best_loss is None or loss < state.best_loss:
             state.best_loss, state.halvings = loss, max(state.halvings - 1, 0)
-        elif self.warm and loss > state.best_loss * _GUARD_MARGIN:
+        elif self._warm and loss > state.best_loss * _GUARD_MARGIN:
             state.halvings, state.back_offs = min(state.halvings + 1, 10), state.back_offs + 1
 
     def _hot(self, batch: Batch) -> NDArray[np.bool_]:
@@ -172,19 +172,15 @@ class Skipper:
 
     def _find_threshold(self, drift: Drift, sample: Batch) -> None:
         state, candidates = self._state, self._candidates(sample, np.ones(len(sample), bool))
-        scores = thresholds.scores(
-            self._numbering.number(sample.ids[candidates]), drift.distance, self._alpha
-        )
-        wanted = self._share * len(sample)
+        rows = self._numbering.number(sample.ids[candidates])
+        scores, wanted = thresholds.scores(rows, drift.distance, self._alpha), self._share * len(sample)
         if self._weighted:
             thinned = min(_THINNED_SHARE * len(scores), int(np.isfinite(scores).sum()))
             state.chance = min(wanted / max(thinned, 1), _MAX_CHANCE)
-        state.threshold = thresholds.find(scores, wanted / state.chance / max(len(scores), 1))
-        state.threshold_due = False
-        expected = (
-            state.threshold.share * state.chance * len(scores) / len(sample) if state.threshold else 0.0
-        )
-        self._record(drift.distance <= (state.threshold.value if state.threshold else -1), expected)
+        found = thresholds.find(scores, wanted / state.chance / max(len(scores), 1))
+        state.threshold, state.threshold_due = found, False
+        expected = found.share * state.chance * len(scores) / len(sample) if found else 0.0
+        self._record(drift.distance <= (found.value if found else -1), expected)
 
     def _drop(self, batch: Batch, hot: NDArray[np.bool_]) -> Batch:
         state = self._state
@@ -193,14 +189,9 @@ class Skipper:
             chance = hot * self._share
         elif found := state.threshold:
             offsets, candidates = self._numbering.hot_offsets, self._candidates(batch, hot)
+            rule = self._alpha, found.value, found.tie_share
             chance = state.chance * thresholds.staleness(
-                batch.ids,
-                offsets,
-                candidates,
-                self._drift.distance,
-                self._alpha,
-                found.value,
-                found.tie_share,
+                batch.ids, offsets, candidates, self._drift.distance, *rule
             )
         dropped = thresholds.coin(batch.rows, self._seed, state.snapshots) < chance
         state.hot_samples_after_warm_up += int(np.count_nonzero(hot))

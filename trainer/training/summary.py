@@ -65,7 +65,7 @@ def _explain(skipping: dict[str, Any], run: Run, journal: Journal) -> None:
     elif reached is None:
         journal.note("There are no hot samples, so none was skipped.")
     elif reached < target - _SHORTFALL:
-        cause = "Too few were eligible; a lower --skip-alpha or fewer --checks admit more."
+        cause = "Too few were eligible for that share under this rule and --skip-alpha."
         if skipping["back_offs"]:
             cause = f"The guard cut back, since the validation loss was up at {skipping['back_offs']} checks."
         journal.note(
