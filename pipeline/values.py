@@ -185,6 +185,12 @@ def weight(count: int, text_bytes: int) -> int:
     return count + (count + text_bytes // 16 if text_bytes else 0)
 
 
+def running_weight(values: Values) -> NDArray[np.int64]:
+    """The `weight` of the first 0, 1, 2 and so on values, up to all."""
+    counts = np.arange(len(values) + 1)
+    return counts if isinstance(values, np.ndarray) else 2 * counts + text_buffers(values)[0] // 16
+
+
 def integer_keys(texts: pa.Array) -> NDArray[np.uint64]:
     """The inverse of `spell` for integers."""
     return as_numpy(texts.cast(pa.int64())).view(np.uint64) ^ U(plain.SIGN_BIT)

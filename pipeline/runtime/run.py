@@ -124,6 +124,11 @@ class Run(Runner):
         for warning in resources.check_disk({self.scratch_root: scratch_bytes, self.dataset: dataset_bytes}):
             self.progress.note(warning)
 
+    def discard(self, *stages: str) -> None:
+        """Free the disk of stages whose readers have all finished. The receipts stay, so none runs again."""
+        for stage in stages:
+            storage.remove_folder(f"{self.scratch}/{stage}.spills")
+
     def claim(self) -> None:
         """Call before the first write to `dataset`."""
         if not storage.is_local(self.out):

@@ -13,6 +13,7 @@ from hotset.pipeline import values
 Rows = Mapping[str, values.Values]
 """Some of one table's rows: their `values`, `counts` and, unless the policy has none, `scores`."""
 
+_BOUND_CHARACTERS = 1024
 _SCHEMA = {
     "score": pl.Int64,
     "minus_count": pl.Int64,
@@ -34,7 +35,9 @@ class Merit:
 
 
 def merits(rows: Rows, table: int) -> list[Merit]:
-    return [Merit(**{"text": "", **row}) for row in _frame(rows, table).rows(named=True)]
+    """To serve as bounds, for which the start of a long text will do."""
+    found = _frame(rows, table).rows(named=True)
+    return [Merit(**row | {"text": row.get("text", "")[:_BOUND_CHARACTERS]}) for row in found]
 
 
 def ranges_of(rows: Rows, table: int, bounds: Sequence[Merit]) -> NDArray[np.uint32]:

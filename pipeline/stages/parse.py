@@ -20,7 +20,7 @@ from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Input, Split
 
-SCRATCH_BYTES_PER_CELL, DATASET_BYTES_PER_CELL = 4.5, 1.6
+SCRATCH_BYTES_PER_CELL, DATASET_BYTES_PER_CELL = 3.2, 1.4
 """Measured on logs with Kaggle's skew; see docs/scale.md."""
 
 

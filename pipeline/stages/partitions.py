@@ -52,7 +52,7 @@ class Exchange:
         return [partition.entries for partition in self.partitions]
 
     def location(self, stage: str, index: int) -> str:
-        return f"{self.scratch}/{stage}/{index}.spill"
+        return f"{self.scratch}/{stage}.spills/{index}.spill"
 
     def reply(
         self,

@@ -85,8 +85,11 @@ def rank(run: Run, histograms: Histograms, scores: Scores | None, prefix: str = 
     drawn = run.map(
         f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights
     )
-    ranges = _bounds(sorted(row for rows in drawn for row in rows), histograms)
+    if scores:
+        run.discard("score")
+    ranges = sorted(row for rows in drawn for row in rows)[_DRAWS_PER_RANGE::_DRAWS_PER_RANGE]
     starts = run.map(f"{prefix}route", _route, (sorting, ranges), partitions, weights=sizes)
+    run.discard(f"{prefix}draw")
     ranking = Ranking(sorting, np.array(starts), np.array([partition.table for partition in partitions]))
     range_sizes = np.diff(ranking.starts.sum(axis=0)).tolist()
     run.map(f"{prefix}sort", _sort, ranking, range(len(range_sizes)), weights=range_sizes, unit="rows")
@@ -99,6 +102,7 @@ def limit_tables(run: Run, histograms: Histograms, max_rows: int | None) -> Hist
         return histograms
     exchange, ranking = histograms.exchange, rank(run, histograms, None, prefix="limit-")
     counted = run.map("limit", _limit, (ranking, max_rows), exchange.partitions, weights=exchange.weights)
+    run.discard("count", "limit-route", "limit-sort")
     return Histograms(exchange, "limit", tuple(counted))
 
 
@@ -114,16 +118,12 @@ def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[Merit]:
     if sorting.scores:
         rows["scores"] = sorting.scores.of(partition)
         write_spill(sorting.location("draw", partition.index), {"scores": rows["scores"]})
-    chosen = np.arange(partition.index * 7919 % stride, len(rows["counts"]), stride)
+    # Drawing by weight, not by row, gives long strings shorter ranges.
+    filled = values.running_weight(rows["values"])
+    chosen = (
+        filled.searchsorted(np.arange(partition.index * 7919 % stride, filled[-1], stride), side="right") - 1
+    )
     return merit.merits({name: array.take(chosen) for name, array in rows.items()}, partition.table)
-
-
-def _bounds(drawn: list[Merit], histograms: Histograms) -> list[Merit]:
-    """The first row of each range but the first. Long strings make for shorter ranges."""
-    sizes = zip(histograms.by_table("values"), histograms.by_table("text_bytes"), strict=True)
-    weights = [values.weight(count, text) / max(count, 1) for count, text in sizes]
-    filled = np.cumsum([weights[row.table] for row in drawn]) // _DRAWS_PER_RANGE
-    return [drawn[index] for index in np.flatnonzero(np.diff(filled, prepend=0))]
 
 
 def _route(context: tuple[_Sorting, list[Merit]], partition: Partition) -> NDArray[np.int64]:

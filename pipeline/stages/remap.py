@@ -21,6 +21,7 @@ from hotset.schemas.manifest import VocabularyPart
 def remap(run: Run, ranking: Ranking) -> ChunkSamples:
     exchange = ranking.histograms.exchange
     run.map(REMAP, _reply_with_ids, ranking, exchange.partitions, weights=exchange.weights, unit="entries")
+    run.discard(ranking.histograms.stage, "route")
     return ChunkSamples(exchange)
 
 

@@ -67,6 +67,7 @@ def write_vocabulary(run: Run, ranking: Ranking, settings: Settings) -> Vocabula
     written = run.map(
         "vocabulary", _write_part, (ranking, settings, run.dataset), parts, weights=sizes, unit="rows"
     )
+    run.discard("sort")
     return Vocabulary(
         run.dataset,
         tuple(table.name for table in settings.schema.tables),
