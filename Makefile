@@ -7,20 +7,22 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 DEMO := out/demo
 # `report` and `train` take the dataset that `preprocess` made last, unless OUT names one.
-LATEST := $(patsubst %/manifest.json,%,$(firstword $(shell ls -t out/dataset/manifest.json $(DEMO)/manifest.json 2>/dev/null)))
-DATASET := $(or $(OUT),$(LATEST),$(DEMO))
+LATEST = $(patsubst %/manifest.json,%,$(firstword $(shell ls -t out/dataset/manifest.json $(DEMO)/manifest.json 2>/dev/null)))
+DATASET = $(or $(OUT),$(LATEST),$(if $(INPUT),out/dataset,$(DEMO)))
+DEMO_IF_NONE = $(if $(OUT)$(LATEST),,@$(MAKE) --no-print-directory preprocess ARGS=)
 RUN ?= out/run
 
 # A misspelt or empty INPUT must never pass for a wish to see the demo.
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
-UNKNOWN := $(filter-out INPUT OUT ARGS RUN PYTHON VENV,$(GIVEN))
-$(if $(UNKNOWN),$(error $(UNKNOWN) is not one of INPUT, OUT, ARGS, RUN, PYTHON and VENV))
+UNKNOWN := $(filter-out OUT ARGS RUN PYTHON VENV,$(GIVEN))
 
 .PHONY: preprocess report train test lint bench interop
 
 ifeq ($(origin INPUT),undefined)
-preprocess: $(VENV)/.pipeline $(DEMO).tsv
+preprocess: $(VENV)/.pipeline
+	$(if $(UNKNOWN),$(error $(UNKNOWN) is not one of INPUT, OUT, ARGS, PYTHON and VENV))
 	@echo "No INPUT was given, so this runs on a generated demo log, not on real data."
+	@test -e $(DEMO).tsv || $(BIN)/hotset synth --rows 200000 --out $(DEMO).tsv
 	$(BIN)/hotset preprocess $(DEMO).tsv --out "$(or $(OUT),$(DEMO))" $(if $(findstring --target-hot-share,$(ARGS)),,--hot-budget 20%) $(ARGS)
 else
 export INPUT
@@ -30,10 +32,12 @@ preprocess: $(VENV)/.pipeline
 	exec $(BIN)/hotset preprocess "$$@" --out "$(or $(OUT),out/dataset)" $(ARGS)
 endif
 
-report: $(VENV)/.pipeline $(if $(OUT)$(LATEST),,preprocess)
+report: $(VENV)/.pipeline
+	$(DEMO_IF_NONE)
 	$(BIN)/hotset report "$(DATASET)"
 
-train: $(VENV)/.train $(if $(OUT)$(LATEST),,preprocess)
+train: $(VENV)/.train
+	$(DEMO_IF_NONE)
 	$(BIN)/hotset-train fit "$(DATASET)" --out "$(RUN)" $(ARGS)
 
 test: $(VENV)/.dev
@@ -49,9 +53,6 @@ bench: $(VENV)/.pipeline
 	$(BIN)/python -m tests.benchmarks.preprocess $(ARGS)
 
 interop: $(VENV)/.interop
-
-$(DEMO).tsv: | $(VENV)/.pipeline
-	$(BIN)/hotset synth --rows 200000 --out $@
 
 $(VENV)/.pipeline: pyproject.toml constraints.txt
 	@echo "Setting up $(VENV)"

@@ -220,11 +220,11 @@ def _refuse_encoded(slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> No
         (cell.removesuffix(".0"), schema.columns[slot].digits)
         for row in rows
         for slot, cell in zip(slots, row, strict=False)
-        if slot >= 0 and schema.columns[slot].type == "hex" and cell
+        if slot >= 0 and schema.columns[slot].type == "hex" and cell.lower() not in ("", *plain.MISSING_WORDS)
     ]
-    short = sum(len(cell) < digits for cell, digits in ids)
-    if len(ids) >= 10 and 2 * short > len(ids) and all(cell.isdecimal() for cell, _ in ids):
+    decimal = all(re.fullmatch(r"0|-?[1-9]\d*", cell) for cell, _ in ids)
+    if len(ids) >= 10 and decimal and any(len(cell) != digits for cell, digits in ids):
         raise BadForm(
-            "looks already encoded: its ids are short decimal numbers, where the schema expects hex. For "
+            "looks already encoded: its ids are decimal numbers, where the schema expects hex. For "
             'Criteo use --schema criteo-encoded; in a schema of your own, the type "integer"'
         )

@@ -22,9 +22,12 @@ _READ_CELLS = 1 << 20
 def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
     """A file's form, and the rows in each of its row groups."""
     with _open(location) as file:
-        fields = list(file.schema_arrow)
+        fields = [
+            field for field in file.schema_arrow if not field.name.startswith("__index_level_")
+        ]  # pandas'
         form.check_width(len(fields))
-        head = [column.to_pylist() for batch in _first(file.iter_batches(40)) for column in batch.columns]
+        first = next(file.iter_batches(40, columns=[field.name for field in fields]), None)
+        head = [column.to_pylist() for column in first.columns] if first else []
         rows = [[_as_cell(value) for value in row] for row in zip(*head, strict=True)]
         found = form.match_columns([field.name for field in fields], rows, schema)
         for field, slot in zip(fields, found.slots, strict=True):
@@ -75,10 +78,6 @@ def _open(location: str) -> Iterator[pq.ParquetFile]:
         yield pq.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
 
 
-def _first(batches: Iterator[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    return [batch for _, batch in zip(range(1), batches, strict=False)]
-
-
 def _tables(location: str, row_groups: range, names: list[str], most_bytes: int) -> Iterator[pa.RecordBatch]:
     with containers.blaming(location), _open(location) as file:
         for index in row_groups:
@@ -93,11 +92,15 @@ def _check_type(field: pa.Field, column: LogColumn) -> None:
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     if pa.types.is_nested(kind) and column.role != "ignore":
         raise BadForm(f"has {kind} in the column {field.name}, and hotset reads one value from each column")
-    if column.type == "hex" and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+    if column.type == "hex" and _is_number(kind):
         raise BadForm(
             f"has numbers in the column {field.name}, where the schema expects hex strings. If it is already "
             'encoded, use --schema criteo-encoded, or the type "integer" in a schema of your own'
         )
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def _as_cell(value: object) -> str:
@@ -133,7 +136,7 @@ def _convert(array: pa.Array, batch: Batch, slot: int, keys: NDArray[np.uint64])
     column = batch.schema.columns[slot]
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if column.role != "categorical" and (pa.types.is_integer(array.type) or pa.types.is_floating(array.type)):
+    if column.role != "categorical" and (_is_number(array.type) or array.type == pa.bool_()):
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0
         if column.role == "label":
             sure = (numbers == 0) | (numbers == 1)

@@ -85,9 +85,7 @@ def claim(out: str, fingerprint: str) -> None:
 def seal(folder: str, manifest: Manifest) -> None:
     """Write the manifest, once everything that it lists is there."""
     if fault := _first_fault(folder, manifest):
-        raise DatasetError(
-            f"{folder} was changed during the run: {fault}. Delete the scratch folder, and run again."
-        )
+        raise DatasetError(f"{folder} was changed during the run: {fault}. Run again.")
     if storage.is_local(folder):
         for name in storage.list_files(folder).keys() - _own_files(manifest):
             os.remove(f"{folder}/{name}")  # the drafts of tasks that were killed

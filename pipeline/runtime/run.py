@@ -20,7 +20,7 @@ from hotset.pipeline.runtime.versions import versions
 from hotset.pipeline.settings import fingerprint
 from hotset.pipeline.units import format_bytes
 from hotset.schemas import storage
-from hotset.schemas.errors import HotsetError, SettingsError
+from hotset.schemas.errors import DatasetError, HotsetError, SettingsError
 from hotset.schemas.manifest import Manifest
 
 Context = TypeVar("Context")
@@ -135,7 +135,11 @@ class Run(Runner):
             output.claim(self.out, self.identity)
 
     def publish(self, manifest: Manifest) -> Manifest:
-        output.seal(self.dataset, manifest)
+        try:
+            output.seal(self.dataset, manifest)
+        except DatasetError:
+            storage.remove_folder(self.scratch)  # its receipts vouch for files that are gone
+            raise
         if storage.is_local(self.out):
             output.swap(self.dataset, self.out)
         self.clean_up()
@@ -159,7 +163,7 @@ class Run(Runner):
             raise self._too_small(0, "each worker thread's share of memory")
 
     def _too_small(self, overhead: int, what: str) -> SettingsError:
-        need = format_bytes(overhead + resources.THREAD_BYTES * self.geometry.scale)
+        need = f"{(overhead + resources.THREAD_BYTES * self.geometry.scale) >> 20}MiB"
         why = f" to go on with the work in {self.scratch_root}" if self.geometry.scale > 1 else ""
         return SettingsError(f"Too little memory: {what} must be at least {need}{why}.")
 

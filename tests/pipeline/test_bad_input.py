@@ -133,6 +133,10 @@ def test_bad_parquet(rows, tmp_path):
         (lambda rows: text([rows[0], NAMES, *rows]), "line 2, column label"),
         (lambda rows: text([["1"] * 5000]), "the limit is 4,096"),
         (lambda rows: text(changed(rows, lambda cell: str(len(cell)), range(14, 40))), "criteo-encoded"),
+        (
+            lambda rows: text(changed(rows, lambda c: c and str(int(c, 16) % 40_000_000), range(14, 40))),
+            "encoded",
+        ),
         (lambda rows: text(rows) + b"0" * 3_000_000 + b"\n", "line 71: the line is longer than the limit"),
         (lambda rows: text(rows) + b'1\t"2\n', "line 71: field 2 opens a quote"),
         (lambda rows: zipped({"a.parquet": parquet(rows, NAMES)}), "Unpack it"),

@@ -200,6 +200,19 @@ def test_a_local_run_opens_no_port(log, tmp_path, monkeypatch):
     assert ports == [set()]
 
 
+def test_a_larger_scale_outlives_a_change_of_memory(
+    log, dataset, tmp_path, monkeypatch, capsys, chunks_saved
+):
+    monkeypatch.setattr(resources, "_CELLS_PER_SCALE", 1000)
+    with pytest.raises(SettingsError, match="reserved rows"):
+        preprocess(log, tmp_path / "out", hot_budget="0.1%", workers=2, memory="2GiB")
+    with pytest.raises(SettingsError, match="at least 1152MiB to go on with the work"):
+        preprocess(log, tmp_path / "out", hot_budget="40%", memory="1GiB")
+    preprocess(log, tmp_path / "out", hot_budget="40%", workers=2, memory="1.5GiB", progress=True)
+    assert "Working with 1 thread." in capsys.readouterr().err
+    assert (data_files(tmp_path / "out"), len(chunks_saved)) == (data_files(dataset), 1)
+
+
 def test_memory_sets_the_threads_and_the_scale():
     assert resources.Resources(workers=64, memory="2GiB").threads() == 4
     assert resources.Resources(workers=3, memory="64GiB").threads() == 3
