@@ -15,16 +15,16 @@ from hotset.pipeline.reading.batch import Batch
 from hotset.pipeline.reading.form import BadForm, Form
 from hotset.schemas import storage
 from hotset.schemas.logs import LogColumn, LogSchema
+from hotset.schemas.shards import as_numpy
 
 _READ_CELLS = 1 << 20
+_PANDAS_INDEX = "__index_level_"
 
 
 def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
     """A file's form, and the rows in each of its row groups."""
     with _open(location) as file:
-        fields = [
-            field for field in file.schema_arrow if not field.name.startswith("__index_level_")
-        ]  # pandas'
+        fields = [field for field in file.schema_arrow if not field.name.startswith(_PANDAS_INDEX)]
         form.check_width(len(fields))
         first = next(file.iter_batches(40, columns=[field.name for field in fields]), None)
         head = [column.to_pylist() for column in first.columns] if first else []
@@ -63,29 +63,37 @@ def text_keys(
     """Parse an array of strings into `keys`, and return how much of the heap is then used."""
     offsets, text = values.text_buffers(texts)
     padded = np.concatenate([text, np.zeros(kernels.PADDING, np.uint8)])
-    return kernels.parse_fields(padded, offsets[:-1], offsets[1:], kernels.kind_of(column), keys, heap, used)[
-        1
-    ]
+    _, used = kernels.parse_fields(
+        padded, offsets[:-1], offsets[1:], kernels.kind_of(column), keys, heap, used
+    )
+    return used
 
 
 @contextlib.contextmanager
-def _open(location: str) -> Iterator[pq.ParquetFile]:
-    with (
-        pa.OSFile(location)
-        if storage.is_local(location)
-        else storage.open_read(location, read_ahead=False) as file
-    ):
-        yield pq.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True)
+def _open(location: str, **options: object) -> Iterator[pq.ParquetFile]:
+    local = storage.is_local(location)
+    with pa.OSFile(location) if local else storage.open_read(location, read_ahead=False) as file:
+        yield pq.ParquetFile(
+            file, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True, **options
+        )
 
 
 def _tables(location: str, row_groups: range, names: list[str], most_bytes: int) -> Iterator[pa.RecordBatch]:
-    with containers.blaming(location), _open(location) as file:
+    with containers.blaming(location):
+        with _open(location) as file:
+            metadata = file.metadata
         for index in row_groups:
-            group = file.metadata.row_group(index)
+            group = metadata.row_group(index)
             rows = min(
                 _READ_CELLS // len(names), most_bytes * group.num_rows // max(group.total_byte_size, 1)
             )
-            yield from file.iter_batches(max(rows, 64), [index], names, use_threads=False)
+            # Where strings repeat enough to take two bytes a row, it pays to parse only their dictionary.
+            chunks = map(group.column, range(group.num_columns))
+            repeating = [c.path_in_schema for c in chunks if c.total_compressed_size < 2 * group.num_rows]
+            with _open(
+                location, metadata=metadata, read_dictionary=[n for n in repeating if n in names]
+            ) as file:
+                yield from file.iter_batches(max(rows, 64), [index], names, use_threads=False)
 
 
 def _check_type(field: pa.Field, column: LogColumn) -> None:
@@ -134,8 +142,15 @@ def _append(batch: Batch, arrays: dict[int, pa.Array], rows: int) -> None:
 def _convert(array: pa.Array, batch: Batch, slot: int, keys: NDArray[np.uint64]) -> pa.Array:
     """Fill `keys`, with DOUBT where the plain parser must decide. Returns the array for it to look at."""
     column = batch.schema.columns[slot]
-    if pa.types.is_dictionary(array.type):
+    if pa.types.is_dictionary(array.type) and (column.type == "string" or not array.dictionary):
         array = array.dictionary_decode()
+    elif pa.types.is_dictionary(array.type):
+        known = np.full(
+            len(array.dictionary) + 1, kernels.DOUBT if column.role == "label" else kernels.MISSING
+        )
+        dictionary = _convert(array.dictionary, batch, slot, known[:-1])
+        known.take(as_numpy(array.indices.cast(pa.int64()).fill_null(len(dictionary))), out=keys, mode="clip")
+        return pa.DictionaryArray.from_arrays(array.indices, dictionary, safe=False)
     if column.role != "categorical" and (_is_number(array.type) or array.type == pa.bool_()):
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False) + 0.0
         if column.role == "label":

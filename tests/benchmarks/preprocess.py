@@ -21,7 +21,10 @@ def convert(log, target):
         types = {name: pa.string() if name[0] == "C" else pa.int32() for name in NAMES}
         options = csv.ConvertOptions(column_types=types, strings_can_be_null=True)
         reader = csv.open_csv(
-            log, csv.ReadOptions(column_names=NAMES, block_size=128 << 20), csv.ParseOptions("\t"), options
+            log,
+            csv.ReadOptions(column_names=NAMES, block_size=128 << 20),
+            csv.ParseOptions(delimiter="\t"),
+            options,
         )
         with parquet.ParquetWriter(target, reader.schema) as writer:
             for batch in reader:

@@ -108,7 +108,7 @@ def test_a_tar_cut_between_its_members(rows, tmp_path):
 
 def test_bad_parquet(rows, tmp_path):
     assert "is cut off or damaged" in refusal(tmp_path, parquet(rows, NAMES)[:-5])
-    decimal = changed(rows, lambda cell: cell and str(int(cell, 16)), range(14, 40))
+    decimal = changed(rows, lambda _: "12345678", range(14, 40))
     assert "has numbers in the column C1" in refusal(
         tmp_path, parquet(decimal, NAMES, pa.int64(), pa.int64())
     )

@@ -233,3 +233,13 @@ def test_real_encoded(samples, tmp_path):
     preprocess(path, tmp_path / "out", schema="criteo-encoded")
     fields = [line.split(",") for line in path.read_text().splitlines()[1:]]
     audit(tmp_path / "out", [(int(f[1]), [float(x) for x in f[2:15]], f[15:]) for f in fields])
+
+
+def test_parquet_strings_that_are_read_as_a_dictionary(lines, tmp_path):
+    rows, expected = [line.split("\t") for line in lines * 30], criteo_rows(lines * 30)
+    rows[99][22], rows[500][0], expected[99], expected[500] = "oops", None, None, None
+    rows[7][22], expected[7][2][8] = None, ""
+    (tmp_path / "log").write_bytes(parquet(rows, NAMES))
+    assert pq.read_metadata(tmp_path / "log").row_group(0).column(22).total_compressed_size < len(rows)
+    preprocess(tmp_path / "log", tmp_path / "out", on_bad_row="skip")
+    audit(tmp_path / "out", expected)
