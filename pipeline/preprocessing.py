@@ -10,7 +10,7 @@ from hotset.pipeline.runtime.run import Run, start_run
 from hotset.pipeline.settings import DEFAULT_HOLDOUT, Settings, budget_text, fingerprint, parse_share
 from hotset.pipeline.stages.count import count
 from hotset.pipeline.stages.hot_set import choose_hot_set
-from hotset.pipeline.stages.parse import log_identity, parse, save_rejected
+from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
 from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.rank import limit_tables, rank
 from hotset.pipeline.stages.remap import remap
@@ -90,7 +90,7 @@ def preprocess(
         out,
         options,
         identity=fingerprint("preprocess", settings, [(file.part, file.stamp) for file in found]),
-        log_identity=log_identity(found, settings),
+        log_identities=log_identities(found, settings),
         reads=[file.location for file in found],
         overwrite=overwrite,
     ) as run:

@@ -11,7 +11,7 @@ from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.runtime.run import start_run
 from hotset.pipeline.settings import Settings, budget_text, fingerprint
 from hotset.pipeline.stages.hot_set import HotSet, choose_hot_set
-from hotset.pipeline.stages.parse import log_identity, parse, save_rejected
+from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
 from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.remap import remap_frozen
 from hotset.pipeline.stages.samples import ShardSamples
@@ -51,9 +51,7 @@ def rebudget(
         workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress
     )
     identity, reads = fingerprint("rebudget", manifest, settings), [f"{dataset}/{layout.MANIFEST}"]
-    with start_run(
-        out, options, identity=identity, log_identity=identity, reads=reads, overwrite=overwrite
-    ) as run:
+    with start_run(out, options, identity=identity, reads=reads, overwrite=overwrite) as run:
         if run.finished:
             return run.finished
         size = sum(file.bytes for file in (*manifest.shards, *manifest.vocabulary))
@@ -99,7 +97,7 @@ def apply(
         out,
         options,
         identity=fingerprint("apply", manifest, settings, [file.stamp for file in found]),
-        log_identity=log_identity(found, settings),
+        log_identities=log_identities(found, settings),
         reads=[f"{dataset}/{layout.MANIFEST}", *(file.location for file in found)],
         overwrite=overwrite,
     ) as run:

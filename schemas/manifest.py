@@ -138,6 +138,8 @@ class Manifest:
         for file in (*self.shards, *self.vocabulary):
             if file.path.startswith("/") or ".." in file.path.split("/"):
                 raise ValueError(f"the path {file.path} leaves the dataset")
+        if not {part.table for part in self.vocabulary} <= {table.name for table in self.tables}:
+            raise ValueError("a part of the vocabulary is of an unknown table")
         for shard in self.shards:
             if shard.split not in self.splits or shard.kind not in layout.KINDS:
                 raise ValueError(f"{shard.path} is of an unknown split or kind")

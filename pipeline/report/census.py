@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline.report import frequency
-from hotset.pipeline.runtime.run import Runner
+from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.stages.vocabulary import Vocabulary
 from hotset.schemas import layout
 from hotset.schemas.manifest import VocabularyPart

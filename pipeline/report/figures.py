@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hotset.pipeline.report.census import take_census
 from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedRow, TableCoverage, share
 from hotset.pipeline.report.tally import GROUP_FIELDS, Tally, Yardstick
-from hotset.pipeline.runtime.run import Runner
+from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.settings import Settings
 from hotset.pipeline.stages.hot_set import HotSet
 from hotset.pipeline.stages.samples import Samples, main_split

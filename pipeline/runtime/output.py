@@ -5,9 +5,10 @@ import fcntl
 import os
 import posixpath
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from hotset.pipeline.settings import fingerprint
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, SettingsError
 from hotset.schemas.manifest import Manifest
@@ -43,20 +44,20 @@ def locked(folder: str, what: str) -> Iterator[None]:
             return
 
 
-def finished_dataset(out: str, fingerprint: str, *, overwrite: bool) -> Manifest | None:
+def finished_dataset(out: str, identity: str, *, overwrite: bool) -> Manifest | None:
     """The dataset at `out` if it is the one asked for, None if one may be built there, or else an error."""
     if overwrite and not storage.is_local(out):
         raise SettingsError(
             f"--overwrite is refused for {out}: an object store cannot swap datasets. Choose a new --out."
         )
     if not storage.exists(f"{out}/{layout.MANIFEST}"):
-        _check_vacant(out, fingerprint)
+        _check_vacant(out, identity)
         return None
     manifest = Manifest.load(out)
     if overwrite:
         return None
     way_out = "Add --overwrite to replace it, or choose" if storage.is_local(out) else "Choose"
-    if manifest.fingerprint != fingerprint:
+    if manifest.fingerprint != identity:
         raise DatasetError(
             f"{out} already holds a dataset, from other inputs or settings. {way_out} another --out."
         )
@@ -73,13 +74,13 @@ def check_replaceable(out: str) -> None:
         )
 
 
-def claim(out: str, fingerprint: str) -> None:
+def claim(out: str, identity: str) -> None:
     """Object stores have no locks. The first run claims the prefix, and then only its twins may write there."""
     location = f"{out}/{_CLAIM}"
     if not storage.exists(location):
         with contextlib.suppress(FileExistsError):
-            storage.filesystem(out).pipe_file(location, fingerprint.encode(), mode="create")
-    _check_vacant(out, fingerprint)
+            storage.filesystem(out).pipe_file(location, identity.encode(), mode="create")
+    _check_vacant(out, identity)
 
 
 def seal(folder: str, manifest: Manifest) -> None:
@@ -119,11 +120,14 @@ def finish_swap(out: str) -> None:
     _merge(old, Path(out))
 
 
-def keep_only(folder: str, name: str) -> None:
-    """Drop local work that was done for other inputs or settings. Such folders are named by their fingerprint."""
-    for path in Path(folder).glob("run-*") if storage.is_local(folder) else ():
-        if path.name != name:
-            shutil.rmtree(path)
+def run_folder(parent: str, *facts: object) -> str:
+    return f"{parent}/run-{fingerprint(*facts)}"
+
+
+def keep_only(parent: str, folders: Collection[str]) -> None:
+    """Drop local work that was done for other inputs or settings."""
+    for path in {*Path(parent).glob("run-*")} - {*map(Path, folders)} if storage.is_local(parent) else ():
+        shutil.rmtree(path)
 
 
 def _merge(old: Path, new: Path) -> None:
@@ -152,11 +156,11 @@ def _first_fault(folder: str, manifest: Manifest) -> str | None:
     return None
 
 
-def _check_vacant(out: str, fingerprint: str) -> None:
+def _check_vacant(out: str, identity: str) -> None:
     if storage.is_local(out):
         occupied = os.path.exists(out) and (not os.path.isdir(out) or bool(os.listdir(out)))
     elif storage.exists(f"{out}/{_CLAIM}"):
-        if storage.read(f"{out}/{_CLAIM}") != fingerprint.encode():
+        if storage.read(f"{out}/{_CLAIM}") != identity.encode():
             raise DatasetError(
                 f"{out} is claimed by a run with other inputs or settings. Finish that run, delete what is "
                 "there, or choose another --out."

@@ -2,20 +2,14 @@
 
 import contextlib
 import errno
-import math
 import os
 import tempfile
-import uuid
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
-
-import pyarrow as pa
+from collections.abc import Iterator, Sequence
 
 from hotset.pipeline.runtime import output, resources
-from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Geometry, Resources
-from hotset.pipeline.runtime.tasks import Executor, Stage, load_receipt, save_receipt
-from hotset.pipeline.runtime.threads import Threads
+from hotset.pipeline.runtime.runner import Runner
+from hotset.pipeline.runtime.tasks import load_receipt, save_receipt
 from hotset.pipeline.runtime.versions import versions
 from hotset.pipeline.settings import fingerprint
 from hotset.pipeline.units import format_bytes
@@ -23,92 +17,44 @@ from hotset.schemas import storage
 from hotset.schemas.errors import DatasetError, HotsetError, SettingsError
 from hotset.schemas.manifest import Manifest
 
-Context = TypeVar("Context")
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-
-
-class Runner:
-    """Runs stages. Without a `scratch` folder it keeps no receipts."""
-
-    scratch: str | None = None
-
-    def __init__(self, options: Resources) -> None:
-        self.options = options
-        self.progress = Progress(shown=options.progress)
-        self.executor: Executor = Threads(max(options.threads(), 1), self.progress)
-
-    def map(
-        self,
-        name: str,
-        function: Callable[[Context, Task], Result],
-        context: Context,
-        tasks: Sequence[Task],
-        *,
-        weights: Sequence[int] | None = None,
-        unit: str = "",
-        scratch: str | None = None,
-    ) -> list[Result]:
-        """`function(context, task)` for each task. Only stages with a `unit` for their weights leave a line."""
-        sizes = [1] * len(tasks) if weights is None else [int(weight) for weight in weights]
-        receipts = self.scratch and f"{scratch or self.scratch}/{name}"
-        root = f"{name.replace(' ', '_')}-{uuid.uuid4().hex}"
-        graph: dict[Any, Any] = {root: Stage(name, function, context, tasks, receipts, self.executor.report)}
-        # Dask starts on the greatest keys. Large tasks go first, and those of like size in order.
-        keys = [
-            (root, f"{int(math.log(size + 1, 4)):02d}-{len(sizes) - n:09d}") for n, size in enumerate(sizes)
-        ]
-        graph |= {key: (Stage.run, root, index) for index, key in enumerate(keys)}
-        self.progress.start(name, sizes, unit)
-        results = list(self.executor.compute(graph, keys)) if tasks else []
-        self.progress.finish()
-        pa.default_memory_pool().release_unused()
-        return results
-
 
 class Run(Runner):
-    """Stages write to `dataset` and `scratch`. What is in `log_scratch` depends on the inputs alone."""
+    """Stages write to `dataset` and `scratch`, whose names hold a fingerprint of all that they depend on.
+
+    Each input file is parsed into a folder of its own, which outlives a change of budget or of another file.
+    """
 
     scratch: str
 
-    def __init__(self, options: Resources, out: str, identity: str, log_identity: str) -> None:
+    def __init__(self, options: Resources, out: str, identity: str, log_identities: Sequence[str]) -> None:
         super().__init__(options)
         self.out, self.identity = out, identity
         self.geometry = resources.GEOMETRY
         self.finished: Manifest | None = None
         self.scratch_root = _scratch_root(options, out)
-        log_name = f"run-{fingerprint(log_identity, versions())}"
-        self.name = f"run-{fingerprint(identity, log_name)}"
-        self.log_scratch = f"{self.scratch_root}/{log_name}"
-        self.scratch = f"{self.log_scratch}/{self.name}"
-        self.dataset = f"{output.work_folder(out)}/{self.name}" if storage.is_local(out) else out
+        self.log_folders = [output.run_folder(self.scratch_root, log, versions()) for log in log_identities]
+        self.scratch = output.run_folder(self.scratch_root, identity, log_identities, versions())
+        self.dataset = (
+            output.run_folder(output.work_folder(out), self.scratch) if storage.is_local(out) else out
+        )
+        self._geometry_folder = output.run_folder(self.scratch_root, "geometry")
         self._thread_bytes = (options.memory_bytes - resources.PROCESS_BYTES) // self.executor.threads
 
     def prepare(self, reads: Sequence[str]) -> None:
-        local = storage.is_local(self.out)
-        output.keep_only(self.scratch_root, os.path.basename(self.log_scratch))
-        output.keep_only(self.log_scratch, self.name)
-        output.keep_only(output.work_folder(self.out), self.name)
-        if local and not os.path.exists(self.dataset):
+        parsed = [folder for folder in self.log_folders if os.path.exists(folder)]
+        output.keep_only(
+            self.scratch_root, [self.scratch, *parsed, *([self._geometry_folder] if parsed else [])]
+        )
+        output.keep_only(output.work_folder(self.out), [self.dataset])
+        if storage.is_local(self.out) and not os.path.exists(self.dataset):
             storage.remove_folder(self.scratch)  # its receipts vouch for files that are gone
             os.mkdir(self.dataset)
         if self.options.scheduler:
-            from hotset.pipeline.runtime.cluster import Cluster  # slow to import
-
-            self.executor = cluster = Cluster(self.options.scheduler, self.progress)
-            cluster.check_sees([self.scratch, self.dataset] if local else [self.scratch], reads)
-            limits = [
-                cluster.thread_memory,
-                self.options.memory and self.options.memory_bytes // cluster.threads,
-            ]
-            self._thread_bytes = min(
-                (int(limit) for limit in limits if limit), default=resources.THREAD_BYTES
-            )
-            self._fit_cluster()
+            self._connect(self.options.scheduler, reads)
 
     def size_up(self, *, cells: int, scratch_bytes: int, dataset_bytes: int) -> None:
         """Settle the geometry, which then holds until the run is finished, and check the disk."""
-        location = f"{self.log_scratch}/geometry.json"
+        location = f"{self._geometry_folder}/geometry.json"
         self.geometry = load_receipt(location, Geometry) or self.geometry.scaled(cells, self._thread_bytes)
         if self.options.scheduler:
             self._fit_cluster()
@@ -118,8 +64,8 @@ class Run(Runner):
             raise self._too_small(resources.PROCESS_BYTES, "--memory")
         save_receipt(location, self.geometry)
         self.progress.note(
-            f"Working with {self.executor.threads} thread{'s' * (self.executor.threads > 1)}. Expect about "
-            f"{format_bytes(scratch_bytes)} of scratch files and a dataset of {format_bytes(dataset_bytes)}."
+            f"Working with {self.executor.threads} thread{'s' * (self.executor.threads > 1)}. Expect a dataset of about "
+            f"{format_bytes(dataset_bytes)}, and {format_bytes(scratch_bytes)} in {self.scratch_root} meanwhile."
         )
         for warning in resources.check_disk({self.scratch_root: scratch_bytes, self.dataset: dataset_bytes}):
             self.progress.note(warning)
@@ -152,11 +98,25 @@ class Run(Runner):
         return any(name.endswith((".spill", ".parquet")) for name in files)
 
     def clean_up(self) -> None:
-        output.keep_only(output.work_folder(self.out), "")
+        output.keep_only(output.work_folder(self.out), [])
         if storage.is_local(self.scratch_root):
-            output.keep_only(self.scratch_root, "")
+            output.keep_only(self.scratch_root, [])
         else:
             storage.remove_folder(self.scratch_root)
+
+    def _connect(self, address: str, reads: Sequence[str]) -> None:
+        from hotset.pipeline.runtime.cluster import Cluster  # slow to import
+
+        self.executor = cluster = Cluster(address, self.progress)
+        cluster.check_sees(
+            [self.scratch, self.dataset] if storage.is_local(self.out) else [self.scratch], reads
+        )
+        limits = [
+            cluster.thread_memory,
+            self.options.memory_bytes // cluster.threads if self.options.memory else None,
+        ]
+        self._thread_bytes = min((limit for limit in limits if limit), default=resources.THREAD_BYTES)
+        self._fit_cluster()
 
     def _fit_cluster(self) -> None:
         if self._thread_bytes < resources.THREAD_BYTES * self.geometry.scale:
@@ -174,7 +134,7 @@ def start_run(
     options: Resources,
     *,
     identity: str,
-    log_identity: str,
+    log_identities: Sequence[str] = (),
     reads: Sequence[str],
     overwrite: bool,
 ) -> Iterator[Run]:
@@ -182,7 +142,7 @@ def start_run(
     if not os.fspath(out):
         raise SettingsError("--out is empty.")
     out = storage.locate(out)
-    run = Run(options, storage.resolve(out), identity, log_identity)
+    run = Run(options, storage.resolve(out), identity, log_identities)
     with _plain_failures(out), contextlib.ExitStack() as stack:
         if storage.is_local(out):
             output.check_replaceable(run.out)
@@ -211,7 +171,7 @@ def start_run(
 
 
 def _scratch_root(options: Resources, out: str) -> str:
-    own = f"hotset-{fingerprint(out)[:16]}"
+    own = f".hotset-{fingerprint(out)[:16]}"  # hidden, so that it is never taken for input
     if options.scratch is not None:
         scratch = storage.locate(options.scratch)
         if f"{scratch}/".startswith(f"{out}/"):

@@ -41,21 +41,20 @@ class Stage:
     function: Callable[[Any, Any], Any]
     context: Any
     tasks: Sequence[Any]
-    receipts: str | None
+    receipts: Sequence[str] | None
     report: Reporter
 
     def run(self, index: int) -> Any:
         _advance.set(lambda fraction, reused: self.report(self.name, index, fraction, reused))
         advance(0)
-        location = f"{self.receipts}/{index}.json"
         if self.receipts:
             kind = typing.get_type_hints(self.function)["return"]
-            if (result := load_receipt(location, kind)) is not None:
+            if (result := load_receipt(self.receipts[index], kind)) is not None:
                 advance(1, reused=True)
                 return result
         result = self.function(self.context, self.tasks[index])
         if self.receipts:
-            save_receipt(location, result)
+            save_receipt(self.receipts[index], result)
         advance(1)
         return result
 

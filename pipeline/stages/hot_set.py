@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hotset.pipeline.report.census import take_census
 from hotset.pipeline.report.coverage import Calibration, Coverage
 from hotset.pipeline.report.tally import samples_by_rung
-from hotset.pipeline.runtime.run import Runner
+from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.settings import Settings
 from hotset.pipeline.stages import fae
 from hotset.pipeline.stages.samples import Samples, Window, main_split, windows

@@ -28,16 +28,17 @@ SCRATCH_BYTES_PER_CELL, DATASET_BYTES_PER_CELL = 3.2, 1.4
 class _Parsing:
     settings: Settings
     geometry: Geometry
-    folder: str
 
 
 class _PieceFailed(Exception):
-    """Carries the piece's index, the lines in its finished chunks, and the BadLine."""
+    """Carries the piece's place in scratch, the lines in its finished chunks, and the BadLine."""
 
 
-def log_identity(files: Sequence[InputFile], settings: Settings) -> str:
-    """What parsing depends on. Other settings can change between attempts without its being done again."""
-    return fingerprint(files, settings.schema, settings.on_bad_row, settings.pad_short_rows)
+def log_identities(files: Sequence[InputFile], settings: Settings) -> list[str]:
+    """What the parsing of each file depends on."""
+    return [
+        fingerprint(file, settings.schema, settings.on_bad_row, settings.pad_short_rows) for file in files
+    ]
 
 
 def parse(
@@ -47,7 +48,9 @@ def parse(
     select: Callable[[list[Source], LogSchema], list[Source]],
 ) -> ParsedLog:
     schema, sizes = settings.schema, [file.bytes for file in files]
-    opened = run.map("open", sources.open_sources, schema, files, weights=sizes, scratch=run.log_scratch)
+    folders = dict(zip(files, run.log_folders, strict=True))
+    receipts = [f"{folder}/sources.json" for folder in run.log_folders]
+    opened = run.map("open", sources.open_sources, schema, files, weights=sizes, receipts=receipts)
     found = list(itertools.chain(*opened))
     chosen = select(found, schema)
     sources.refuse_twins(chosen)
@@ -59,13 +62,15 @@ def parse(
         dataset_bytes=int(cells * DATASET_BYTES_PER_CELL),
     )
 
-    limits = {
-        "piece_bytes": run.geometry.piece_bytes,
-        "piece_rows": run.geometry.chunk_cells // len(schema.columns),
-    }
-    pieces = [piece for source in chosen for piece in sources.cut(source, **limits)]
+    most_bytes, most_rows = run.geometry.piece_bytes, run.geometry.chunk_cells // len(schema.columns)
+    pieces = [
+        piece
+        for source in chosen
+        for piece in sources.cut(source, piece_bytes=most_bytes, piece_rows=most_rows)
+    ]
+    places = [f"{folders[p.source.file]}/parse/{p.source.member}-{p.start}-{p.stop}" for p in pieces]
     try:
-        parsed = _parse_pieces(run, _Parsing(settings, run.geometry, f"{run.log_scratch}/parse"), pieces)
+        parsed = _parse_pieces(run, _Parsing(settings, run.geometry), pieces, places)
     finally:
         for file in files:
             file.check_unchanged()
@@ -88,42 +93,37 @@ def _announce(run: Run, found: list[Source], chosen: list[Source]) -> None:
         run.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
 
 
-def _parse_pieces(run: Run, parsing: _Parsing, pieces: list[Piece]) -> list[list[Chunk]]:
+def _parse_pieces(run: Run, parsing: _Parsing, pieces: list[Piece], places: list[str]) -> list[list[Chunk]]:
     """On a bad line, the pieces before it are finished: they number it, and may hold an earlier one."""
-    failure: tuple[int, int, BadLine] | None = None
+    todo, receipts = list(zip(pieces, places, strict=True)), [f"{place}.json" for place in places]
+    failure: tuple[str, int, BadLine] | None = None
     while True:
-        todo = list(enumerate(pieces[: failure[0] if failure else None]))
-        sizes, unit = [piece.bytes for _, piece in todo], "" if failure else "bytes"
+        sizes, unit = [piece.bytes for piece, _ in todo], "" if failure else "bytes"
         try:
             parsed = run.map(
-                "parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, scratch=run.log_scratch
+                "parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, receipts=receipts
             )
             break
         except _PieceFailed as error:
             failure = error.args
+            todo = todo[: places.index(failure[0])]
     if failure is None:
         return parsed
-    index, lines, bad = failure
-    source = pieces[index].source
-    earlier = (
-        chunk
-        for piece, chunks in zip(pieces, parsed, strict=False)
-        if piece.source == source
-        for chunk in chunks
-    )
-    line = (
-        (source.form.lines if source.form else 0) + sum(chunk.lines for chunk in earlier) + lines + bad.line
-    )
-    place = f"{source.name}, {'row' if source.is_parquet else 'line'} {line}" + (
-        f", column {bad.column}" if bad.column else ""
-    )
+    (_, lines, bad), source = failure, pieces[len(todo)].source
+    for piece, chunks in zip(pieces, parsed, strict=False):
+        lines += sum(chunk.lines for chunk in chunks if piece.source == source)
+    line = (source.form.lines if source.form else 0) + lines + bad.line
     way_out = " To set such rows aside instead, add --on-bad-row skip." if bad.skippable else ""
-    raise InputError(f"{place}: {bad.cause}.{way_out}")
+    raise InputError(f"{source.name}, {_place(source, line, bad.column)}: {bad.cause}.{way_out}")
 
 
-def _parse_piece(parsing: _Parsing, task: tuple[int, Piece]) -> list[Chunk]:
+def _place(source: Source, line: int, column: str | None) -> str:
+    return f"{'row' if source.is_parquet else 'line'} {line}" + (f", column {column}" if column else "")
+
+
+def _parse_piece(parsing: _Parsing, task: tuple[Piece, str]) -> list[Chunk]:
     """A stream is one piece however long it is, so each of its chunks has a receipt of its own."""
-    index, piece = task
+    piece, place = task
     source, settings = piece.source, parsing.settings
     assert source.form
     batch = Batch(
@@ -138,7 +138,7 @@ def _parse_piece(parsing: _Parsing, task: tuple[int, Piece]) -> list[Chunk]:
         expected = source.estimated_rows * piece.bytes / max(source.bytes, 1)
         tasks.advance(min(sum(chunk.rows for chunk in chunks) / max(expected, 1), 0.99), reused=reused)
 
-    while chunk := tasks.load_receipt(f"{parsing.folder}/{index}-{batch.cursor}.json", Chunk):
+    while chunk := tasks.load_receipt(f"{place}-{batch.cursor}.json", Chunk):
         chunks.append(chunk)
         batch.cursor = chunk.cursor
     advance(reused=True)
@@ -149,14 +149,14 @@ def _parse_piece(parsing: _Parsing, task: tuple[int, Piece]) -> list[Chunk]:
     try:
         for _ in itertools.chain(fills, [None]):
             if batch.lines:
-                name = f"{parsing.folder}/{index}-{chunks[-1].cursor if chunks else 0}"
+                name = f"{place}-{chunks[-1].cursor if chunks else 0}"
                 chunks.append(save_chunk(batch, f"{name}.spill", labelled=source.labelled(settings.schema)))
                 source.file.check_unchanged()
                 tasks.save_receipt(f"{name}.json", chunks[-1])
                 batch.clear()
                 advance()
     except BadLine as bad:
-        raise _PieceFailed(index, sum(chunk.lines for chunk in chunks), bad) from None
+        raise _PieceFailed(place, sum(chunk.lines for chunk in chunks), bad) from None
     return chunks
 
 
@@ -170,7 +170,7 @@ def _number_rows(by_source: dict[Source, list[Chunk]]) -> tuple[tuple[Chunk, ...
         rows, samples = row - first_row, sum(chunk.samples for chunk in chunks)
         if rows and not samples:
             first = next(bad for chunk in numbered[-len(chunks) :] for bad in chunk.rejected())
-            place = f"line {first.line}" + (f", column {first.column}" if first.column else "")
+            place = _place(source, first.line, first.column)
             raise InputError(f"{source.name}: every row is bad. The first is {place}: {first.cause}.")
         # Spark writes empty parts, but any other empty file is more likely a download that failed.
         if not rows and (source.file.named or not source.name.rsplit("/", 1)[-1].startswith("part-")):

@@ -100,7 +100,7 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_bytes(dask, log, tmp_path
     dask.wait_for_workers(2)
 
     def kill_mid_run():
-        wait_until(lambda: list(tmp_path.glob(".out.hotset-work/scratch/*/*/count/*.json")))
+        wait_until(lambda: list(tmp_path.glob(".out.hotset-work/scratch/*/count/*.json")))
         doomed.kill()
 
     killer = threading.Thread(target=kill_mid_run)

@@ -113,6 +113,19 @@ def test_work_is_reused_only_for_the_same_input(log, tmp_path, chunks_saved):
     assert data_files(tmp_path / "out") == data_files(tmp_path / "fresh")
 
 
+def test_mending_one_file_keeps_the_work_on_the_others(log, tmp_path, chunks_saved):
+    packed = gzip.compress(log.read_bytes() * 5, 1)
+    days = [tmp_path / f"day_{n}.gz" for n in range(3)]
+    for day, content in zip(days, (packed, packed, packed[:-9]), strict=True):
+        day.write_bytes(content)
+    with pytest.raises(InputError, match=r"day_2\.gz is cut off"):
+        preprocess(days, tmp_path / "out", workers=1)
+    assert len(chunks_saved) == 2
+    days[2].write_bytes(packed)
+    assert preprocess(days, tmp_path / "out").splits["test"].end_row == 15 * 2100
+    assert len(chunks_saved) == 3
+
+
 def test_a_finished_dataset(log, tmp_path, capsys, chunks_saved):
     out = tmp_path / "out"
     first, files = preprocess(log, out, hot_budget="40%"), everything(out)

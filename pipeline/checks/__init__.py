@@ -1,0 +1,1 @@
+"""The checks that `hotset verify` makes. Each notes its faults and goes on, so that one run names them all."""

@@ -1,0 +1,96 @@
+"""The shards, a window at a time: their values, their kind, and that each row is there once."""
+
+import json
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotset.pipeline.checks.audit import Audit
+from hotset.pipeline.report import frequency
+from hotset.pipeline.report.tally import Tally, Yardstick
+from hotset.pipeline.stages.samples import Window, windows
+from hotset.pipeline.stages.vocabulary import read_checked
+from hotset.schemas import layout, storage
+from hotset.schemas.errors import DatasetError
+from hotset.schemas.manifest import Shard
+
+_recounting = threading.Lock()
+
+
+def check_shards(audit: Audit, yardstick: Yardstick | None) -> tuple[list[Tally], NDArray[np.int64]]:
+    """Fills `audit.recounted`. Returns the tallies, and the training samples at each level of `frequency`."""
+    todo, context = windows(audit.samples), (audit, yardstick, audit.attempt(_rejected_rows, audit))
+    sizes = [window.rows for window in todo]
+    found = audit.runner.map("shards", _check_window, context, todo, weights=sizes, unit="samples")
+    return [tally for tally, _ in found if tally], np.sum([levels for _, levels in found], axis=0)
+
+
+def _rejected_rows(audit: Audit) -> NDArray[np.int64]:
+    location, expected = (
+        f"{audit.dataset}/{layout.REJECTED}",
+        sum(log.rejected for log in audit.manifest.inputs),
+    )
+    if not expected:
+        return np.empty(0, np.int64)
+    try:
+        with storage.open_read(location) as file:
+            rows = np.fromiter((json.loads(line)["row"] for line in file), np.int64)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise DatasetError(f"{location} is missing or damaged: {error}") from error
+    audit.expect(len(rows) == expected, layout.REJECTED, f"it has {len(rows):,} rows, not {expected:,}")
+    return rows
+
+
+def _check_window(
+    context: tuple[Audit, Yardstick | None, NDArray[np.int64] | None], window: Window
+) -> tuple[Tally | None, NDArray[np.int64]]:
+    audit, yardstick, rejected = context
+    levels, listed = np.zeros(frequency.LEVELS, np.int64), audit.samples.shards_of(window)
+    kinds = [arrays for shard in listed if (arrays := audit.attempt(_check_shard, audit, shard, window))]
+    if len(kinds) < len(listed) or rejected is None:
+        return None, levels
+
+    gaps = rejected[(window.first_row <= rejected) & (rejected < window.end_row)]
+    rows = np.concatenate([gaps, *(arrays[0] for arrays in kinds)])
+    times = np.bincount(rows - window.first_row, minlength=window.rows)
+    for wrong, fault in ((times == 0, "in no shard"), (times > 1, "there more than once")):
+        first = wrong.argmax() + window.first_row
+        audit.expect(not wrong.any(), window.split, f"{wrong.sum():,} samples are {fault}, first row {first}")
+    if not yardstick:
+        return None, levels
+
+    tally = yardstick.blank(window.split)
+    for block in audit.samples.merge(window, kinds):
+        yardstick.measure(block, tally)
+        if window.split == "train":
+            levels += frequency.samples_by_level(list(block.ids), audit.stated)
+            with _recounting:
+                for recounted, ids in zip(audit.recounted, block.ids, strict=True):
+                    np.add.at(recounted, ids, 1)
+    return tally, levels
+
+
+def _check_shard(audit: Audit, shard: Shard, window: Window) -> list[NDArray[Any]] | None:
+    """Its columns, if they are fit to count with."""
+    audit.attempt(read_checked, audit.dataset, shard)
+    if not audit.expect(shard.rows, shard.path, "it is empty"):
+        return None
+    arrays = audit.samples.read(shard)
+    rows, cold = arrays[0], np.zeros(shard.rows, np.bool_)
+    sound = audit.expect((np.diff(rows) >= 0).all(), shard.path, "its rows are out of order")
+    tables = {table.name: table for table in audit.manifest.tables}
+    ranges = {"row": (window.first_row, window.end_row), "label": (0, 2), "dense": (-3.5e38, 3.5e38)}
+    for column, array in zip(audit.manifest.columns, arrays, strict=True):
+        low, high = (0, tables[column.table].num_embeddings) if column.table else ranges[column.role]
+        within = low <= array.min().item() <= array.max().item() < high
+        sound &= audit.expect(within, shard.path, f"its column {column.name} has a value out of range")
+        if column.table:
+            cold |= array >= tables[column.table].hot_rows
+    wrong, other = (cold, "cold") if shard.kind == "hot" else (~cold, "hot")
+    fault = (
+        f"{wrong.sum():,} {other} samples are in this {shard.kind} shard, first row {rows[wrong.argmax()]}"
+    )
+    audit.expect(not wrong.any(), shard.path, fault)
+    return arrays if sound else None

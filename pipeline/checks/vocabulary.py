@@ -1,0 +1,60 @@
+"""The vocabulary, against the manifest and against the shards."""
+
+import numpy as np
+
+from hotset.pipeline.checks.audit import Audit
+from hotset.pipeline.stages.vocabulary import digest_values, id_space, read_checked
+from hotset.schemas import layout
+from hotset.schemas.manifest import VocabularyPart
+
+
+def check_vocabulary(audit: Audit) -> bool:
+    """Fills `audit.stated`, and says whether the vocabulary is whole enough to measure with."""
+    parts = audit.vocabulary.parts
+    sizes = [part.rows for part in parts]
+    found = audit.runner.map("vocabulary", _attempt_part, audit, parts, weights=sizes, unit="rows")
+    digests = [digest for digest in found if digest]
+    if len(digests) < len(parts):
+        return False
+    same = id_space(zip(parts, digests, strict=True)) == audit.manifest.id_space
+    audit.expect(same, layout.MANIFEST, "`id_space` is not the digest of the vocabulary")
+    rows = dict.fromkeys(audit.vocabulary.tables, 0)
+    for part in parts:
+        rows[part.table] += part.rows
+    whole = list(rows.values()) == audit.vocabulary.table_rows == [len(table) for table in audit.stated]
+    return audit.expect(whole, layout.MANIFEST, "`num_embeddings` is not the size of the vocabulary")
+
+
+def check_counts(audit: Audit) -> None:
+    """Once the shards have been recounted."""
+    audit.runner.map("counts", _check_counts, audit, audit.vocabulary.parts)
+
+
+def _attempt_part(audit: Audit, part: VocabularyPart) -> str | None:
+    return audit.attempt(_check_part, audit, part)
+
+
+def _check_part(audit: Audit, part: VocabularyPart) -> str | None:
+    """The digest of its values, if it is sound."""
+    read_checked(audit.dataset, part)
+    ids, texts, counts, ranks = audit.vocabulary.read(part, "id", "value", "count", "rank")
+    stated = audit.stated[audit.vocabulary.tables.index(part.table)]
+    in_order = np.array_equal(ids, np.arange(part.first_id, min(part.first_id + part.rows, len(stated))))
+    if not audit.expect(
+        in_order and (np.diff(ranks) > 0).all(), part.path, "its ids or ranks are out of order"
+    ):
+        return None
+    reserved = 0 if part.first_id else layout.RESERVED_ROWS
+    nulls_fit = texts.null_count == texts[:reserved].null_count == reserved
+    audit.expect(nulls_fit, part.path, "the reserved ids, and no others, must lack a value")
+    stated[ids[reserved:]] = counts[reserved:]
+    return digest_values(texts)
+
+
+def _check_counts(audit: Audit, part: VocabularyPart) -> None:
+    recounted = audit.recounted[audit.vocabulary.tables.index(part.table)][part.first_id :][: part.rows]
+    wrong = audit.vocabulary.read(part, "count")[0] != recounted
+    fault = (
+        f"the counts of {wrong.sum():,} ids are not the shards', first id {wrong.argmax() + part.first_id}"
+    )
+    audit.expect(not wrong.any(), part.path, fault)
