@@ -111,9 +111,7 @@ def _torchrec(source: _Source, draft: Path, _: Path) -> list[str]:
     for split in source.splits:
         for name, (dtype, columns) in arrays.items():
             with (draft / f"{split}_{name}.npy").open("wb") as file:
-                _write_npy(
-                    file, dtype, (source.samples(split), len(columns)), source.matrices([split], columns)
-                )
+                _write_npy(file, dtype, (source.samples(split), len(columns)), source.matrices([split], columns))
     sizes = ",".join(map(str, source.table_sizes))
     (draft / "num_embeddings_per_feature.txt").write_text(sizes + "\n")
     return [
@@ -172,9 +170,7 @@ class _Unlogger:
         self.uncertain, self._names = 0, manifest.dense_columns
         for column in manifest.columns:
             if column.role == "dense" and column.transform != "log1p":
-                raise DatasetError(
-                    f"dlrm logs every dense column, and {column.name} is not meant to be logged."
-                )
+                raise DatasetError(f"dlrm logs every dense column, and {column.name} is not meant to be logged.")
 
     def __call__(self, logged: NDArray[np.float32]) -> NDArray[np.float64]:
         with np.errstate(all="ignore"):
@@ -196,9 +192,7 @@ def _hugectr(source: _Source, draft: Path, folder: Path) -> list[str]:
     manifest = source.manifest
     roles = {"labels": [layout.LABEL], "conts": manifest.dense_columns, "cats": manifest.id_columns}
     schema = pa.schema(
-        (name, pa.int64() if role == "cats" else pa.float32())
-        for role, names in roles.items()
-        for name in names
+        (name, pa.int64() if role == "cats" else pa.float32()) for role, names in roles.items() for name in names
     )
     for split in source.splits:
         (draft / split).mkdir()

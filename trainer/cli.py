@@ -18,9 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Dataset = Annotated[
-    str, typer.Argument(metavar="DATASET", help="A folder or URL made by `hotset preprocess`.")
-]
+Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="A folder or URL made by `hotset preprocess`.")]
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A folder made by `hotset-train fit`.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
@@ -45,21 +43,11 @@ def fit(
     model: Annotated[str, _option("Model", "The DLRM's shape.", settings.PRESETS)] = Settings.model,
     embedding_dim: Annotated[int | None, _option("Model", "Overrides the shape's.")] = None,
     layer_norm: Annotated[bool, _option("Model", "LayerNorm before the interaction.")] = False,
-    optimizer: Annotated[
-        str, _option("Learning", "For all weights.", settings.LEARNING_RATES)
-    ] = Settings.optimizer,
-    lr: Annotated[
-        float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, sgd 0.3")
-    ] = None,
-    batch_size: Annotated[
-        int, _option("Learning", "Samples in a step, for each rank.")
-    ] = Settings.batch_size,
-    epochs: Annotated[
-        int, _option("Learning", "In all, those before a --resume included.")
-    ] = Settings.epochs,
-    seed: Annotated[
-        int, _option("Learning", "For the first weights, shuffling and skipping.")
-    ] = Settings.seed,
+    optimizer: Annotated[str, _option("Learning", "For all weights.", settings.LEARNING_RATES)] = Settings.optimizer,
+    lr: Annotated[float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, sgd 0.3")] = None,
+    batch_size: Annotated[int, _option("Learning", "Samples in a step, for each rank.")] = Settings.batch_size,
+    epochs: Annotated[int, _option("Learning", "In all, those before a --resume included.")] = Settings.epochs,
+    seed: Annotated[int, _option("Learning", "For the first weights, shuffling and skipping.")] = Settings.seed,
     order: Annotated[
         str | None,
         _option("Learning", "Of hot and cold samples.", settings.ORDERS, show_default="mixed; fae: adaptive"),
@@ -68,30 +56,18 @@ def fit(
         str | None,
         _option("Skipping", "What to skip.", settings.SKIP_MODES, show_default="stale; hybrid: off"),
     ] = None,
-    skip_share: Annotated[
-        float, _option("Skipping", "Of the hot samples after the warm-up.")
-    ] = Skipping.share,
-    skip_rule: Annotated[
-        str, _option("Skipping", "Ours, or Slipstream's.", settings.SKIP_RULES)
-    ] = Skipping.rule,
-    skip_drift: Annotated[
-        str, _option("Skipping", "How a row's move is sized.", settings.DRIFTS)
-    ] = Skipping.drift,
+    skip_share: Annotated[float, _option("Skipping", "Of the hot samples after the warm-up.")] = Skipping.share,
+    skip_rule: Annotated[str, _option("Skipping", "Ours, or Slipstream's.", settings.SKIP_RULES)] = Skipping.rule,
+    skip_drift: Annotated[str, _option("Skipping", "How a row's move is sized.", settings.DRIFTS)] = Skipping.drift,
     skip_alpha: Annotated[
         int | None, _option("Skipping", "Stale rows that make a sample stale.", show_default="by the rule")
     ] = None,
-    skip_guard: Annotated[
-        bool, _option("Skipping", "Skip less when validation loss rises.")
-    ] = Skipping.guard,
-    placement: Annotated[
-        str, _option("Hardware", "Where rows live.", settings.PLACEMENTS)
-    ] = Settings.placement,
+    skip_guard: Annotated[bool, _option("Skipping", "Skip less when validation loss rises.")] = Skipping.guard,
+    placement: Annotated[str, _option("Hardware", "Where rows live.", settings.PLACEMENTS)] = Settings.placement,
     device: Annotated[str, _option("Hardware", "auto, cpu, cuda or cuda:N.")] = Settings.device,
     precision: Annotated[str, _option("Hardware", "Of the MLPs.", settings.PRECISIONS)] = Settings.precision,
     compile: Annotated[bool, _option("Hardware", "Run the model through torch.compile.")] = False,
-    staging_rows: Annotated[
-        int, _option("Hardware", "Cold rows on the device at once.")
-    ] = Settings.staging_rows,
+    staging_rows: Annotated[int, _option("Hardware", "Cold rows on the device at once.")] = Settings.staging_rows,
 ) -> None:
     """Train a DLRM, and evaluate it on the held-out splits."""
     skipping = Skipping(

@@ -27,9 +27,7 @@ def choose(name: str | torch.device, local_rank: int | None = None) -> torch.dev
     if device.type == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
-        raise RunError(
-            f"--device {name} needs a GPU, and torch {torch.__version__} finds none. Use --device cpu."
-        )
+        raise RunError(f"--device {name} needs a GPU, and torch {torch.__version__} finds none. Use --device cpu.")
     index: int | None = device.index
     if index is None:
         index = torch.cuda.current_device() if local_rank is None else local_rank

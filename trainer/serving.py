@@ -55,9 +55,7 @@ def predict(
             if np.isnan(probabilities).any():
                 row = batch.rows[np.isnan(probabilities)][0]
                 raise RunError(f"The prediction for row {row} is not a number. Check its dense values.")
-            group.append(
-                pa.record_batch([as_arrow(batch.rows), as_arrow(probabilities)], schema=_PREDICTIONS)
-            )
+            group.append(pa.record_batch([as_arrow(batch.rows), as_arrow(probabilities)], schema=_PREDICTIONS))
             samples += len(batch)
             if len(group) == _ROW_GROUP_BATCHES or step == len(reader):
                 writer.write_table(pa.Table.from_batches(group))
@@ -72,9 +70,7 @@ def save_tables(run: storage.PathLike, out: storage.PathLike) -> list[Path]:
     paths, dim = [target / f"{table.name}.npy" for table in saved.tables], saved.settings.shape.dim
     if taken := [path for path in paths if path.exists()]:
         raise RunError(f"{taken[0]} exists. Choose another --out, or remove the tables that are there.")
-    pieces = (
-        (name, rows) for name, rows in checkpoint.read_tensors(folder, saved) if name.startswith("rows/")
-    )
+    pieces = ((name, rows) for name, rows in checkpoint.read_tensors(folder, saved) if name.startswith("rows/"))
     for table, path in zip(saved.tables, paths, strict=True):
         with writing(path), storage.open_write(str(path)) as file:
             header = {"descr": "<f4", "fortran_order": False, "shape": (table.num_embeddings, dim)}
@@ -83,9 +79,7 @@ def save_tables(run: storage.PathLike, out: storage.PathLike) -> list[Path]:
             while written < table.num_embeddings:
                 name, rows = next(pieces, ("", None))
                 if rows is None or name != f"rows/{saved.tables.index(table)}/{written}":
-                    raise RunError(
-                        f"The checkpoint in {folder} is damaged: rows of {table.name} are missing."
-                    )
+                    raise RunError(f"The checkpoint in {folder} is damaged: rows of {table.name} are missing.")
                 file.write(rows[:, :dim].numpy().tobytes())
                 written += len(rows)
     return paths

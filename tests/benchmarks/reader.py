@@ -56,9 +56,7 @@ def measure(read, dataset, repeats):
     return statistics.median(rates[1:]), peak_kib / 1024
 
 
-def main(
-    rows: Annotated[list[int] | None, typer.Option()] = None, folder: Path | None = None, repeats: int = 3
-):
+def main(rows: Annotated[list[int] | None, typer.Option()] = None, folder: Path | None = None, repeats: int = 3):
     print("| Rows | Program | Million samples/s | Of PyArrow's best | Peak MiB |\n|--:|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         for samples in rows or [5_000_000, 45_000_000]:

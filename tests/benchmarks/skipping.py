@@ -50,9 +50,7 @@ def measure(dataset, settings, patch=None):
         patch or contextlib.nullcontext(),
     ):
         metrics = fit(dataset, run, settings)
-    figures = {
-        n: (metrics["validation"][n] + metrics["test"][n]) / 2 for n in ("auc", "log_loss", "calibration")
-    }
+    figures = {n: (metrics["validation"][n] + metrics["test"][n]) / 2 for n in ("auc", "log_loss", "calibration")}
     seconds, reached = metrics["seconds"]["training"], metrics["skipping"]["share_reached"]
     return {**figures, "seconds": seconds, "trained": metrics["samples_trained"], "reached": reached or 0}
 

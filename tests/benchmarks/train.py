@@ -42,9 +42,7 @@ def textbook(dataset, settings):
         nn.init.uniform_(bag.weight, -(bag.num_embeddings**-0.5), bag.num_embeddings**-0.5)
     dlrm = model.build(reader.manifest, settings).to(device)
     kind = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[settings.optimizer]
-    optimizer = kind(
-        [{"params": m.parameters()} for m in (bags, dlrm)], lr=learning_rate(settings.optimizer, None)
-    )
+    optimizer = kind([{"params": m.parameters()} for m in (bags, dlrm)], lr=learning_rate(settings.optimizer, None))
     with devices.selected(device, settings.precision), torch.sparse.check_sparse_tensor_invariants(False):
         for step, batch in enumerate(itertools.islice(reader, WARM_UP_STEPS + TEXTBOOK_STEPS)):
             if step <= WARM_UP_STEPS:
@@ -54,9 +52,7 @@ def textbook(dataset, settings):
             vectors = torch.stack([bag(ids[t, :, None]) for t, bag in enumerate(bags)], dim=1)
             logits = dlrm(torch.from_numpy(batch.dense).to(device), vectors.to(device))
             optimizer.zero_grad()
-            nn.functional.binary_cross_entropy_with_logits(
-                logits, torch.from_numpy(batch.labels).to(device)
-            ).backward()
+            nn.functional.binary_cross_entropy_with_logits(logits, torch.from_numpy(batch.labels).to(device)).backward()
             optimizer.step()
             samples += len(batch)
         devices.finish(device)
@@ -98,9 +94,7 @@ def main(
     }
     off = Skipping(mode="off")
     with tempfile.TemporaryDirectory() as scratch:
-        datasets = {
-            n: write_kaggle_like(Path(scratch) / str(n), n, scale=scale) for n in {samples, feed_samples}
-        }
+        datasets = {n: write_kaggle_like(Path(scratch) / str(n), n, scale=scale) for n in {samples, feed_samples}}
         tiny = write_kaggle_like(Path(scratch) / "tiny", 5000, scale=0.01)
         for mode in ("off", "stale"):  # compiles the host's kernels
             trained(tiny, Settings(batch_size=32, model="small", device=device, skip=Skipping(mode=mode)))
@@ -110,8 +104,7 @@ def main(
             rate = textbook(datasets[samples], Settings(batch_size=size, **shared))
             print(f"| {size:,} | textbook | {rate:,.0f} | 0 | | |")
             programs = [
-                (p, trained, samples, {"placement": p, "skip": off})
-                for p in ("hybrid", "fae", "staged", "resident")
+                (p, trained, samples, {"placement": p, "skip": off}) for p in ("hybrid", "fae", "staged", "resident")
             ]
             programs += [("feed", feed, feed_samples, {"skip": off})]
             programs += [("feed, skipping at random", feed, feed_samples, {"skip": Skipping(mode="random")})]

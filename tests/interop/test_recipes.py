@@ -77,9 +77,7 @@ def test_torchrec_reads_our_export(dataset, need, tmp_path):
     sizes = [int(size) for size in (out / "num_embeddings_per_feature.txt").read_text().split(",")]
     for split in manifest.splits:
         paths = ([str(out / f"{split}_{name}.npy")] for name in ("dense", "sparse", "labels"))
-        pipe = criteo.InMemoryBinaryCriteoIterDataPipe(
-            "train", *paths, 500, rank=0, world_size=1, hashes=sizes
-        )
+        pipe = criteo.InMemoryBinaryCriteoIterDataPipe("train", *paths, 500, rank=0, world_size=1, hashes=sizes)
         batches, table = list(pipe), read_split(dataset, split)
         ids = np.concatenate([batch.sparse_features.values().view(26, -1).T for batch in batches])
         dense = np.concatenate([batch.dense_features for batch in batches])

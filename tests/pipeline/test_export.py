@@ -23,9 +23,7 @@ def with_dense_values(folder, values):
     write_dataset(folder, train=1, validation=0, test=0, dense_columns=1)
     manifest, zeros = Manifest.load(folder), np.zeros(len(values), np.int32)
     writer = ShardWriter(manifest.columns)
-    writer.append(
-        [np.arange(len(values)), zeros.astype(np.int8), np.log1p(values).astype("f4"), *[zeros] * 3]
-    )
+    writer.append([np.arange(len(values)), zeros.astype(np.int8), np.log1p(values).astype("f4"), *[zeros] * 3])
     dataclasses.replace(manifest, shards=(writer.save(str(folder), "train", "hot", 0),)).save(folder)
     return folder
 
@@ -58,9 +56,7 @@ def test_dlrm_finds_the_same_splits_and_dense_values(dataset, tmp_path):
     assert len(days) == 7
     assert data["counts"].tolist() == [5, 40, 300]
     train, last_day = np.split(np.arange(days.sum()), [days[:6].sum()])
-    for split, chosen in zip(
-        ("train", "test", "validation"), (train, *np.array_split(last_day, 2)), strict=True
-    ):
+    for split, chosen in zip(("train", "test", "validation"), (train, *np.array_split(last_day, 2)), strict=True):
         table = read_split(dataset, split)
         np.testing.assert_array_equal(np.log(data["X_int"][chosen] + 1.0).astype("f4"), matrix(table, DENSE))
         np.testing.assert_array_equal(data["X_cat"][chosen], matrix(table, IDS))
@@ -86,9 +82,7 @@ def test_dlrm_refuses_what_its_integers_cannot_hold(tmp_path, value):
 
 def test_dlrm_refuses_a_column_that_is_not_logged(tmp_path):
     manifest = Manifest.load(write_dataset(tmp_path / "dataset"))
-    columns = tuple(
-        dataclasses.replace(c, transform="none") if c.name == "I2" else c for c in manifest.columns
-    )
+    columns = tuple(dataclasses.replace(c, transform="none") if c.name == "I2" else c for c in manifest.columns)
     dataclasses.replace(manifest, columns=columns).save(tmp_path / "dataset")
     with pytest.raises(DatasetError, match="I2 is not meant to be logged"):
         export(tmp_path / "dataset", tmp_path / "out", format="dlrm")

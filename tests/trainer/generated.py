@@ -28,9 +28,7 @@ def hot_rows_within(table_rows, budget_rows):
 
 def draw(rng, samples, table_rows, hot_rows, dense_columns, hot_share):
     """Power-law hot ids. A cold sample has a uniform cold id in some large tables, and in at least one."""
-    ids = np.stack([(rows + 1.0) ** rng.random(samples, np.float32) - 1 for rows in hot_rows]).astype(
-        np.int32
-    )
+    ids = np.stack([(rows + 1.0) ** rng.random(samples, np.float32) - 1 for rows in hot_rows]).astype(np.int32)
     np.minimum(ids, np.array(hot_rows, np.int32)[:, None] - 1, out=ids)
     large = [t for t, rows in enumerate(table_rows) if rows > hot_rows[t]]
     if large:

@@ -31,9 +31,7 @@ def plain_lookup(tables, ids):
 
 
 def plain_optimizer(name, parameters, lr=None):
-    return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](
-        parameters, lr=learning_rate(name, lr)
-    )
+    return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](parameters, lr=learning_rate(name, lr))
 
 
 def train_plainly(manifest, settings, batches, world_size=1):

@@ -75,9 +75,7 @@ def test_two_processes_equal_one_and_resume_after_one_dies(dataset, tmp_path, mo
     assert (code, output.count("Trained on")) == (0, 1), output
     if device == "cuda":
         return  # rounding can tip a row over the threshold
-    torch.testing.assert_close(
-        tensors_of(tmp_path / "killed"), tensors_of(tmp_path / "skipping"), rtol=0, atol=0
-    )
+    torch.testing.assert_close(tensors_of(tmp_path / "killed"), tensors_of(tmp_path / "skipping"), rtol=0, atol=0)
 
     # One process, fed the two ranks' batches, skips the same samples and reports the same metrics.
     batches = pooled(dataset)

@@ -47,9 +47,7 @@ def test_the_shared_dataset_has_the_hard_cases(dataset):
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_each_placement_equals_plain_pytorch(dataset, tmp_path, placement, optimizer, device):
     # 48 staging rows hold one cold batch, so each window has one.
-    settings = small(
-        placement=placement, optimizer=optimizer, device=device, skip=OFF, staging_rows=48, epochs=2
-    )
+    settings = small(placement=placement, optimizer=optimizer, device=device, skip=OFF, staging_rows=48, epochs=2)
     metrics = assert_equals_plain_pytorch(dataset, tmp_path, settings)
     moved = {purpose for purpose, size in metrics["bytes_moved"].items() if size}
     assert ("staging" in moved, "phase_changes" in moved) == (placement == "staged", placement == "fae")
@@ -124,9 +122,7 @@ def test_the_gpu_step_survives_being_recorded_and_replayed(dataset, tmp_path, mo
     ],
 )
 def test_lower_precision_learns_as_well(dataset, tmp_path, options):
-    exact, rough = (
-        fit(dataset, tmp_path, small(skip=OFF, lr=0.05, **o), overwrite=True) for o in ({}, options)
-    )
+    exact, rough = (fit(dataset, tmp_path, small(skip=OFF, lr=0.05, **o), overwrite=True) for o in ({}, options))
     assert exact["test"]["auc"] > 0.6
     assert 0 < abs(rough["test"]["log_loss"] - exact["test"]["log_loss"]) < 0.01
 

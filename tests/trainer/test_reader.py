@@ -203,9 +203,7 @@ def test_shards_that_belie_the_manifest_are_refused(dataset, tmp_path):
 
 def test_columns_of_other_types_are_refused(dataset, tmp_path):
     manifest = Manifest.load(dataset)
-    columns = tuple(
-        dataclasses.replace(c, dtype="float64") if c.name == "I1" else c for c in manifest.columns
-    )
+    columns = tuple(dataclasses.replace(c, dtype="float64") if c.name == "I1" else c for c in manifest.columns)
     dataclasses.replace(manifest, columns=columns).save(tmp_path)
     with pytest.raises(DatasetError, match="not the format's"):
         ShardReader(tmp_path)

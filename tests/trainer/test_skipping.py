@@ -25,9 +25,7 @@ def push(embedding, ids, gradients=1.0):
 
 
 def planted(dataset, *, moves=None, placement="staged", device="cpu", **options):
-    embedding = HotEmbedding(
-        Manifest.load(dataset), dim=4, optimizer="sgd", lr=1, placement=placement, device=device
-    )
+    embedding = HotEmbedding(Manifest.load(dataset), dim=4, optimizer="sgd", lr=1, placement=placement, device=device)
     embedding.load_state_dict({name: rows * 0 for name, rows in embedding.state_dict().items()})
     skipper = Skipper(embedding, Skipping(**{"rule": "paper", **options}))
     skipper.measure()
@@ -75,9 +73,7 @@ def test_untouched_rows_are_not_stale_unless_alpha_overlooks_them(dataset):
     for alpha, kept in ((3, ~is_hot(whole) | (whole.ids[:, 2] >= 20)), (2, ~is_hot(whole))):
         _, skipper = planted(dataset, share=1 - 1e-12, alpha=alpha)
         skipper.measure()
-        assert sorted(concatenate(list(skipper.filter([whole], batch_size=9))).rows) == sorted(
-            whole.rows[kept]
-        )
+        assert sorted(concatenate(list(skipper.filter([whole], batch_size=9))).rows) == sorted(whole.rows[kept])
 
 
 def test_ties_are_broken_to_reach_the_share(dataset):
@@ -94,18 +90,14 @@ def test_the_two_norms_rank_rows_differently(dataset, norm, stale):
     _, skipper = planted(dataset, share=0.5, drift=norm, moves=moves)
     skipper.measure()
     ids = np.array([[0, 0, 0], [0, 0, 1]], np.int32)
-    pair = Batch(
-        dense=np.zeros((2, 0), "f4"), ids=ids, labels=np.zeros(2, "f4"), rows=np.arange(2), is_hot=True
-    )
+    pair = Batch(dense=np.zeros((2, 0), "f4"), ids=ids, labels=np.zeros(2, "f4"), rows=np.arange(2), is_hot=True)
     assert next(skipper.filter([pair], batch_size=2)).rows.tolist() == [1 - stale]
 
 
 def test_the_weighted_rule_keeps_clicks_and_the_total_weight(tmp_path):
     dataset = write_dataset(tmp_path, train=30_000, part_samples=30_000, group_samples=30_000)
     whole, (embedding, skipper) = everything(dataset), planted(dataset, rule="weighted", share=0.2)
-    push(
-        embedding, np.array([[0, 0, i] for i in range(20, 28)]), [[[0], [0], [m]] for m in [1] * 4 + [9] * 4]
-    )
+    push(embedding, np.array([[0, 0, i] for i in range(20, 28)]), [[[0], [0], [m]] for m in [1] * 4 + [9] * 4])
     skipper.measure()
     kept = concatenate(list(skipper.filter(ShardReader(dataset, order="mixed"), batch_size=1024)))
     dropped = whole[~np.isin(whole.rows, kept.rows)]
@@ -176,9 +168,7 @@ def test_a_row_that_moves_again_wakes_up(dataset):
     moves[:10, 2] = 1
     push(embedding, ALL_TOUCHED, moves)
     skipper.measure()
-    assert sorted(concatenate(list(skipper.filter([whole], batch_size=64))).rows) == sorted(
-        whole.rows[~later_still]
-    )
+    assert sorted(concatenate(list(skipper.filter([whole], batch_size=64))).rows) == sorted(whole.rows[~later_still])
 
 
 @pytest.mark.parametrize(("guard", "shares"), [(True, [0.4, 0.2, 0.1, 0.1, 0.2, 0.4]), (False, [0.4] * 6)])

@@ -88,9 +88,7 @@ class HotEmbedding(nn.Module):
             where, vectors = ids.slots, ids.store.look_up(ids.slots).to(self.device)
         else:
             if learning and self._stager.running:
-                raise RunError(
-                    "While prefetching, pass the batch itself, or use no_grad() to look up other ids."
-                )
+                raise RunError("While prefetching, pass the batch itself, or use no_grad() to look up other ids.")
             self._stager.settle()
             where = self._placement.numbering.number(ids.cpu().numpy() if isinstance(ids, Tensor) else ids)
             vectors = self._placement.read(where.ravel())[:, : self.dim].view(*where.shape, self.dim)
@@ -153,12 +151,8 @@ class HotEmbedding(nn.Module):
             if absent := [key for key in keys if key not in state_dict]:
                 missing_keys += absent
             elif misfits := [key for key in keys if state_dict[key].shape != shape]:
-                error_msgs += [
-                    f"{key} has shape {tuple(state_dict[key].shape)}, not {shape}" for key in misfits
-                ]
+                error_msgs += [f"{key} has shape {tuple(state_dict[key].shape)}, not {shape}" for key in misfits]
             else:
-                records = torch.cat(
-                    [state_dict[key].detach().to("cpu", torch.float32) for key in keys], dim=1
-                )
+                records = torch.cat([state_dict[key].detach().to("cpu", torch.float32) for key in keys], dim=1)
                 self._placement.copy_in(numbering.of_table(t, 0, table.num_embeddings), records)
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in known]

@@ -28,9 +28,7 @@ class Numbering:
         out = np.empty(ids.shape, np.int64) if out is None else out
         if not _number(ids, self.sizes, self.hot_sizes, self.hot_offsets, self._cold_offsets, out):
             sample, t = np.argwhere((ids < 0) | (ids >= self.sizes))[0]
-            raise DatasetError(
-                f"Table {self.tables[t].name} has {self.sizes[t]:,} rows, and no id {ids[sample, t]}."
-            )
+            raise DatasetError(f"Table {self.tables[t].name} has {self.sizes[t]:,} rows, and no id {ids[sample, t]}.")
         return out
 
     def check_shape(self, ids: NDArray[np.integer]) -> None:

@@ -39,9 +39,7 @@ class Placement:
     def _allocate(self, rows: int, dim: int, width: int, device: torch.device) -> Store:
         needed, free = rows * (width + 1) * 4, free_bytes(device)
         if free is not None and needed > free:
-            way_out = (
-                "Use --placement staged" if self.name == "resident" else "Shrink it with `hotset rebudget`"
-            )
+            way_out = "Use --placement staged" if self.name == "resident" else "Shrink it with `hotset rebudget`"
             if device.type == "cpu":
                 way_out = "Lower --embedding-dim, or preprocess with --min-count or --max-table-rows"
             raise RunError(

@@ -141,9 +141,7 @@ class Stager:
             cold_rows, handed_on = _NO_ROWS, np.empty((2, 0), np.int64)
             if placement.staging_rows:
                 claims = placement.host.claims.numpy()
-                cold_rows, handed_on = _assign_slots(
-                    slots.numpy().ravel(), placement.boundary, claims, staged
-                )
+                cold_rows, handed_on = _assign_slots(slots.numpy().ravel(), placement.boundary, claims, staged)
             if len(cold_rows) > placement.staging_rows:
                 raise SettingsError(
                     f"One batch uses {len(cold_rows):,} cold rows, and the staging area holds "

@@ -50,9 +50,7 @@ class Decoder:
     def __post_init__(self) -> None:
         """The kernels work on raw memory, so they may meet no other types."""
         if not self.manifest.tables or any(c.dtype != _DTYPES.get(c.role) for c in self.manifest.columns):
-            raise DatasetError(
-                f"The manifest of {self.dataset} is damaged: its columns are not the format's."
-            )
+            raise DatasetError(f"The manifest of {self.dataset} is damaged: its columns are not the format's.")
 
     def read(
         self, blocks: list[list[Shard]], seed: list[int] | None, start: int, stop: int
@@ -69,9 +67,7 @@ class Decoder:
             for number, (low, high) in enumerate(itertools.pairwise(itertools.accumulate([0, *sizes]))):
                 if max(low, start) < min(high, stop):
                     records = next(buffers)[: high - low]
-                    job = ahead.submit(
-                        self._fill, records, blocks[number], seed and [*seed, number + 1], pool
-                    )
+                    job = ahead.submit(self._fill, records, blocks[number], seed and [*seed, number + 1], pool)
                     pending.append((records, job, slice(max(start - low, 0), stop - low)))
                 while len(pending) > (1 if high < stop else 0):
                     records, job, wanted = pending.popleft()
@@ -82,9 +78,7 @@ class Decoder:
         ids, dense = np.empty((samples, tables), np.int32), np.empty((samples, self._dense), np.float32)
         labels, rows = np.empty(samples, np.float32), np.empty(samples, np.int64)
         kernels.gather(records, chosen, ids, dense, labels, rows)
-        return Batch(
-            dense=dense, ids=ids, labels=labels if self._labelled else None, rows=rows, is_hot=is_hot
-        )
+        return Batch(dense=dense, ids=ids, labels=labels if self._labelled else None, rows=rows, is_hot=is_hot)
 
     @functools.cached_property
     def _dense(self) -> int:
@@ -94,9 +88,7 @@ class Decoder:
     def _labelled(self) -> bool:
         return self.manifest.labelled
 
-    def _fill(
-        self, records: Records, shards: list[Shard], seed: list[int] | None, pool: Executor
-    ) -> NDArray[np.int64]:
+    def _fill(self, records: Records, shards: list[Shard], seed: list[int] | None, pool: Executor) -> NDArray[np.int64]:
         jobs, first = [], 0
         for shard in shards:
             for group, samples in enumerate(self._group_sizes(shard)):

@@ -146,9 +146,7 @@ class ShardReader:
         first, end = earlier + Counter(kinds(lane, start)), earlier + Counter(kinds(lane))
         with contextlib.ExitStack() as stack:
             streams = {
-                kind: stack.enter_context(
-                    contextlib.closing(self._stream(kind, epoch, first[kind], end[kind]))
-                )
+                kind: stack.enter_context(contextlib.closing(self._stream(kind, epoch, first[kind], end[kind])))
                 for kind in self._steps
             }
             for step in range(start + (lane - start) % lanes, len(self), lanes):

@@ -65,9 +65,7 @@ class Skipper:
         if self._alpha > tables:
             raise SettingsError(f"--skip-alpha is {self._alpha}, but the dataset has only {tables} tables.")
         if options.active and embedding._placement.name == "hybrid":
-            raise SettingsError(
-                "Skipping needs hot rows on the device, and placement hybrid keeps none there."
-            )
+            raise SettingsError("Skipping needs hot rows on the device, and placement hybrid keeps none there.")
         self._state, self._drift = _State(), None
         if options.active and options.mode != "random":
             self._drift = Drift(embedding._placement, norm=options.drift, per_use=self._weighted)
@@ -190,9 +188,7 @@ class Skipper:
         elif found := state.threshold:
             offsets, candidates = self._numbering.hot_offsets, self._candidates(batch, hot)
             rule = self._alpha, found.value, found.tie_share
-            chance = state.chance * thresholds.staleness(
-                batch.ids, offsets, candidates, self._drift.distance, *rule
-            )
+            chance = state.chance * thresholds.staleness(batch.ids, offsets, candidates, self._drift.distance, *rule)
         dropped = thresholds.coin(batch.rows, self._seed, state.snapshots) < chance
         state.hot_samples_after_warm_up += int(np.count_nonzero(hot))
         state.samples_skipped += int(np.count_nonzero(dropped))
@@ -210,9 +206,7 @@ class Skipper:
         stale = known[np.cumsum(uses[known]) <= self._share * uses.sum()]
         frozen = np.zeros(len(uses), bool)
         frozen[stale] = True
-        total, still = (
-            np.add.reduceat(counts, numbering.hot_offsets, dtype=int) for counts in (uses, uses * frozen)
-        )
+        total, still = (np.add.reduceat(counts, numbering.hot_offsets, dtype=int) for counts in (uses, uses * frozen))
         whole = (numbering.hot_sizes == numbering.sizes) & (total > 0) & (still >= _STALE_TABLE_SHARE * total)
         drift.freeze(frozen | np.repeat(whole, numbering.hot_sizes))
         value = float(drift.distance[stale[-1]]) if len(stale) else None

@@ -43,9 +43,7 @@ def find(sample: NDArray[np.float32], share: float) -> Threshold | None:
     ranks = np.array([math.floor(wanted - spread), math.ceil(wanted), math.ceil(wanted + spread) + 1])
     low, value, high = finite[ranks.clip(1, len(finite)) - 1]
     below, not_above = (int(np.searchsorted(finite, value, side)) for side in ("left", "right"))
-    return Threshold(
-        float(value), (wanted - below) / (not_above - below), float(low), float(high), wanted / size
-    )
+    return Threshold(float(value), (wanted - below) / (not_above - below), float(low), float(high), wanted / size)
 
 
 @numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]

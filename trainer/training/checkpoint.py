@@ -57,9 +57,7 @@ class Checkpoint:
                 "run was trained on."
             )
         if self.dense_columns != manifest.dense_columns:
-            raise RunError(
-                f"The checkpoint in {run} was trained on other dense columns: {self.dense_columns}."
-            )
+            raise RunError(f"The checkpoint in {run} was trained on other dense columns: {self.dense_columns}.")
 
 
 def local_folder(path: storage.PathLike) -> Path:
@@ -93,9 +91,7 @@ def read_tensors(run: Path, checkpoint: Checkpoint) -> Iterator[tuple[str, Tenso
         try:
             content = (run / name).read_bytes()
         except OSError as error:
-            raise RunError(
-                f"{run / name}, a part of the checkpoint, cannot be read: {error.strerror}."
-            ) from error
+            raise RunError(f"{run / name}, a part of the checkpoint, cannot be read: {error.strerror}.") from error
         if zlib.crc32(content) != crc:
             raise RunError(f"{run / name} is damaged: its checksum is not the one in {INDEX}.")
         tensors = safetensors.torch.load(content)  # in no particular order

@@ -29,9 +29,7 @@ def claimed(run: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
             raise RunError(f"{run} has a {found[0]} that hotset did not write. Choose another --out.")
         checkpoint.read_index(run)
     if checkpoint.INDEX in found and not (resume or overwrite):
-        raise RunError(
-            f"{run} already holds a run. Pass --resume to go on with it, or --overwrite to start over."
-        )
+        raise RunError(f"{run} already holds a run. Pass --resume to go on with it, or --overwrite to start over.")
     with writing(run):
         run.mkdir(parents=True, exist_ok=True)
         lock = (run / _LOCK).open("a")
@@ -39,9 +37,7 @@ def claimed(run: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise RunError(
-                f"Another run is writing to {run}. Wait for it, or choose another --out."
-            ) from None
+            raise RunError(f"Another run is writing to {run}. Wait for it, or choose another --out.") from None
         yield
 
 

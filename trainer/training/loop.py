@@ -82,9 +82,7 @@ class _Loop:
         self._checks = [self._steps * (i + 1) // checks for i in range(checks)]
         self._guarded = run.settings.skipping.active and run.settings.skipping.guard
         self._checkpoint_seconds, self._saved_at = checkpoint_seconds, time.monotonic()
-        self._save_seconds = (
-            run.placement.device.nbytes + run.placement.host.nbytes
-        ) / _DISK_BYTES_PER_SECOND
+        self._save_seconds = (run.placement.device.nbytes + run.placement.host.nbytes) / _DISK_BYTES_PER_SECOND
         self._logged_thresholds = len(run.skipper.report()["history"])
 
     def train(self, *, afresh: bool) -> None:
@@ -94,13 +92,9 @@ class _Loop:
             f"{run.placement.numbering.rows:,} rows are hot, and an epoch has {self._steps:,} steps."
         )
         if not self._probe.available and (self._guarded or self._adaptive):
-            journal.note(
-                "There are no validation samples, so no loss guards the skipping or steers the order."
-            )
+            journal.note("There are no validation samples, so no loss guards the skipping or steers the order.")
         with journal.training(steps=run.settings.epochs * self._steps, done=self._done(), afresh=afresh):
-            journal.log(
-                "start", epoch=position.epoch, step=position.step, settings=dataclasses.asdict(run.settings)
-            )
+            journal.log("start", epoch=position.epoch, step=position.step, settings=dataclasses.asdict(run.settings))
             while position.epoch < run.settings.epochs:
                 with contextlib.closing(order.batches(run.reader, position, self._adaptive)) as batches:
                     epoch = position.epoch

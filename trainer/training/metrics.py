@@ -52,9 +52,7 @@ def evaluate(model: DLRM, embedding: HotEmbedding, batches: Iterable[Batch], ran
     """The metrics of all ranks' pure batches, overall and by kind. Holds 6 bytes for each sample."""
     parts: list[tuple[Any, Any, Any]] = [(np.empty(0, np.float32), np.empty(0, bool), np.empty(0, bool))]
     for batch in filter(len, batches):
-        parts.append(
-            (logits_of(model, embedding, batch), batch.labels == 1, np.full(len(batch), batch.is_hot))
-        )
+        parts.append((logits_of(model, embedding, batch), batch.labels == 1, np.full(len(batch), batch.is_hot)))
     everyone = [part for theirs in ranks.gather(parts) for part in theirs]
     logits, clicks, hot = map(np.concatenate, zip(*everyone, strict=True))
     return {
@@ -71,9 +69,7 @@ def summarise(logits: NDArray[np.float32], clicks: NDArray[np.bool_]) -> dict[st
     return {
         "samples": len(logits),
         "auc": auc(logits, clicks),
-        "log_loss": float(np.logaddexp(0, np.where(clicks, -logits, logits)).mean(dtype=float))
-        if some
-        else None,
+        "log_loss": float(np.logaddexp(0, np.where(clicks, -logits, logits)).mean(dtype=float)) if some else None,
         "accuracy": float(np.mean((logits > 0) == clicks)) if some else None,
         "calibration": float(probabilities(logits).sum(dtype=float) / clicks.sum()) if clicks.any() else None,
     }

@@ -32,9 +32,7 @@ class DLRM(nn.Module):
         # Without dense columns the sum of the vectors stands in, so that single ids still reach the top.
         bottom_bd = vectors_btd.sum(dim=1) if self.bottom is None else self.bottom(dense_bc)
         features_btd = self.norm(torch.cat([bottom_bd.unsqueeze(1), vectors_btd], dim=1))
-        products = (
-            torch.bmm(features_btd, features_btd.transpose(1, 2)).flatten(1).index_select(1, self.pairs)
-        )
+        products = torch.bmm(features_btd, features_btd.transpose(1, 2)).flatten(1).index_select(1, self.pairs)
         logits_b: Tensor = self.top(torch.cat([bottom_bd, products], dim=1)).squeeze(1).float()
         return logits_b
 
@@ -43,9 +41,7 @@ def build(manifest: Manifest, settings: Settings) -> DLRM:
     """The same weights for the same seed, whatever the state of torch's own generator."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        return DLRM(
-            len(manifest.dense_columns), len(manifest.tables), settings.shape, layer_norm=settings.layer_norm
-        )
+        return DLRM(len(manifest.dense_columns), len(manifest.tables), settings.shape, layer_norm=settings.layer_norm)
 
 
 def _mlp(sizes: Sequence[int]) -> nn.Sequential:

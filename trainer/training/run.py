@@ -98,9 +98,7 @@ class Run:
             "optimizer": {"squares": self.step.squares},
             "skipper": skipper,
         }
-        tensors = [
-            (f"{group}/{name}", tensor) for group, held in groups.items() for name, tensor in held.items()
-        ]
+        tensors = [(f"{group}/{name}", tensor) for group, held in groups.items() for name, tensor in held.items()]
         with writing(f"A checkpoint in {self.folder}"):
             try:
                 files = checkpoint.write_tensors(
@@ -135,9 +133,7 @@ class Run:
 
         if saved.position.step and saved.reader["dataset"] != self.reader.state_dict()["dataset"]:
             self.position = Position(epoch=saved.position.epoch)
-            journal.note(
-                "The shards are not those that the run was reading, so the unfinished epoch starts over."
-            )
+            journal.note("The shards are not those that the run was reading, so the unfinished epoch starts over.")
         same_skipping = saved.settings.skipping == self.settings.skipping
         if same_skipping and saved.tables == self.reader.manifest.tables:
             self.skipper.load_state_dict({"state": saved.skipper, **tensors["skipper"]})

@@ -31,9 +31,7 @@ def conclude(run: Run, dataset: storage.PathLike, journal: Journal) -> dict[str,
             batches = held_out(dataset, run.reader.manifest, split, run.ranks)
             splits[split] = evaluate(run.model, run.embedding, batches, run.ranks)
             if not math.isfinite(splits[split]["log_loss"] or 0):
-                raise RunError(
-                    f"The loss on the {split} split is not finite. Lower --lr, or check its dense values."
-                )
+                raise RunError(f"The loss on the {split} split is not finite. Lower --lr, or check its dense values.")
     if run.settings.skipping.active:
         _explain(skipping, run, journal)
         spared = run.samples_skipped * run.seconds["steps"] / run.samples_trained
@@ -68,6 +66,4 @@ def _explain(skipping: dict[str, Any], run: Run, journal: Journal) -> None:
         cause = "Too few were eligible for that share under this rule and --skip-alpha."
         if skipping["back_offs"]:
             cause = f"The guard cut back, since the validation loss was up at {skipping['back_offs']} checks."
-        journal.note(
-            f"Skipping fell short: {reached:.1%} after the warm-up, for a target of {target:.1%}. {cause}"
-        )
+        journal.note(f"Skipping fell short: {reached:.1%} after the warm-up, for a target of {target:.1%}. {cause}")
