@@ -11,19 +11,14 @@ from hotset import pipeline
 from hotset.pipeline.report.summary import gist, summarize
 from hotset.schemas.errors import HotsetError
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Dataset = Annotated[str, Argument(metavar="DATASET", help="A dataset's folder or URL.")]
 Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Log files, folders, globs or URLs.")]
 Out = Annotated[str, Option(metavar="FOLDER", help="Where to write.")]
 HotBudget = Annotated[
     str | None,
-    Option(
-        metavar="SIZE|SHARE",
-        help="GPU memory for hot rows, such as 256MiB, or a share of all rows, such as 6.8%.",
-    ),
+    Option(metavar="SIZE|SHARE", help="GPU memory for hot rows, such as 256MiB, or a share of all rows, such as 6.8%."),
 ]
 TargetHotShare = Annotated[
     float | None,
@@ -32,14 +27,11 @@ TargetHotShare = Annotated[
 OnBadRow = Annotated[
     str, Option(metavar="error|skip", help="`skip` saves bad rows, with their reasons, beside the report.")
 ]
-PadShortRows = Annotated[
-    bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")
-]
+PadShortRows = Annotated[bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Threads. [default: one for each core]")]
 Memory = Annotated[
-    str | None,
-    Option(metavar="SIZE", help="A cap for the whole run. [default: 3/4 of the machine's or container's]"),
+    str | None, Option(metavar="SIZE", help="A cap for the whole run. [default: 3/4 of the machine's or container's]")
 ]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
 Scratch = Annotated[
@@ -74,24 +66,17 @@ def preprocess(
     hot_budget: HotBudget = None,
     target_hot_share: TargetHotShare = None,
     embedding_dim: Annotated[int, Option(metavar="N", help="A row takes 4 bytes for each dimension.")] = 16,
-    selection: Annotated[
-        str, Option(metavar="samples|frequency|fae", help="How hot rows are picked.")
-    ] = "samples",
+    selection: Annotated[str, Option(metavar="samples|frequency|fae", help="How hot rows are picked.")] = "samples",
     holdout: Annotated[
         str | None,
         Option(
-            metavar="SHARE|PATH",
-            help="The input's tail, or a file, to halve into validation and test. [default: 1/7]",
+            metavar="SHARE|PATH", help="The input's tail, or a file, to halve into validation and test. [default: 1/7]"
         ),
     ] = None,
-    validation: Annotated[
-        list[str] | None, Option(metavar="PATH", help="The validation split's own files.")
-    ] = None,
+    validation: Annotated[list[str] | None, Option(metavar="PATH", help="The validation split's own files.")] = None,
     test: Annotated[list[str] | None, Option(metavar="PATH", help="The test split's own files.")] = None,
     min_count: Annotated[int, Option(metavar="N", help="Rarer values share the unseen id.")] = 1,
-    max_table_rows: Annotated[
-        int | None, Option(metavar="N", help="So do a table's rarest, beyond N rows.")
-    ] = None,
+    max_table_rows: Annotated[int | None, Option(metavar="N", help="So do a table's rarest, beyond N rows.")] = None,
     on_bad_row: OnBadRow = "error",
     pad_short_rows: PadShortRows = False,
     seed: Seed = 0,
@@ -117,9 +102,7 @@ def report(dataset: Dataset) -> None:
 def verify(dataset: Dataset, workers: Workers = None, memory: Memory = None) -> None:
     """Check a dataset from its files alone, and name each fault."""
     if faults := pipeline.verify(dataset, workers=workers, memory=memory, progress=True):
-        raise HotsetError(
-            "\n".join([f"{dataset} has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults])
-        )
+        raise HotsetError("\n".join([f"{dataset} has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults]))
     print(f"{dataset} is sound: checksums, ids, samples, counts and the report's figures all agree.")
 
 

@@ -82,9 +82,7 @@ def preprocess(
         pad_short_rows=pad_short_rows,
         seed=seed,
     )
-    options = Resources(
-        workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress
-    )
+    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     found = files.find_files(train=inputs, holdout=held_out, validation=validation, test=test)
     with start_run(
         out,
@@ -103,13 +101,9 @@ def _holdout(holdout: float | Fraction | Paths | None, *, own_files: bool) -> tu
         return Fraction(0 if own_files else DEFAULT_HOLDOUT), None
     share = parse_share(holdout) if isinstance(holdout, str | float | int | Fraction) else None
     if own_files and share != 0:
-        raise SettingsError(
-            "--holdout makes the validation and test splits. Give it, or --validation and --test."
-        )
+        raise SettingsError("--holdout makes the validation and test splits. Give it, or --validation and --test.")
     if share is None and not isinstance(holdout, float | int | Fraction):
         return Fraction(0), holdout
     if share is None or not 0 <= share < 1:
-        raise SettingsError(
-            f"--holdout {holdout}: a share is at least 0 and below 1. For a file, write ./{holdout}."
-        )
+        raise SettingsError(f"--holdout {holdout}: a share is at least 0 and below 1. For a file, write ./{holdout}.")
     return share, None

@@ -47,9 +47,7 @@ def rebudget(
         embedding_dim=settings.embedding_dim if embedding_dim is None else embedding_dim,
     )
     settings.check_budget(report.total_rows)
-    options = Resources(
-        workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress
-    )
+    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     identity, reads = fingerprint("rebudget", manifest, settings), [f"{dataset}/{layout.MANIFEST}"]
     with start_run(out, options, identity=identity, reads=reads, overwrite=overwrite) as run:
         if run.finished:
@@ -63,12 +61,8 @@ def rebudget(
             with rejected, storage.open_write(f"{run.dataset}/{layout.REJECTED}") as copy:
                 shutil.copyfileobj(rejected, copy)
         vocabulary, samples = Vocabulary.of(manifest, dataset), ShardSamples(dataset, manifest)
-        figures = Figures(
-            run, vocabulary, samples, choose_hot_set(run, vocabulary, samples, settings), settings
-        )
-        curve = tuple(
-            replace(point, bytes=point.rows * settings.row_bytes) for point in report.frequency_curve
-        )
+        figures = Figures(run, vocabulary, samples, choose_hot_set(run, vocabulary, samples, settings), settings)
+        curve = tuple(replace(point, bytes=point.rows * settings.row_bytes) for point in report.frequency_curve)
         return publish(run, figures, frequency_curve=curve, clipped=report.clipped_values)
 
 
@@ -89,9 +83,7 @@ def apply(
     """Encode new logs, labelled or not, with a dataset's vocabulary and hot set. Their rows go to `out`/test."""
     dataset, manifest, report, settings = _open(dataset, out)
     settings = replace(settings, holdout="0", on_bad_row=on_bad_row, pad_short_rows=pad_short_rows)
-    options = Resources(
-        workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress
-    )
+    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     found = files.find_files(test=inputs)
     with start_run(
         out,
@@ -118,7 +110,5 @@ def _open(dataset: PathLike, out: PathLike) -> tuple[str, Manifest, Coverage, Se
     if f"{storage.resolve(out)}/".startswith(f"{storage.resolve(location)}/"):
         raise SettingsError(f"--out {out} is the dataset being read, or inside it. Choose another folder.")
     if report.chosen.rows != sum(table.hot_rows for table in manifest.tables):
-        raise DatasetError(
-            f"{location} is damaged: its report and manifest disagree. Run `hotset verify` on it."
-        )
+        raise DatasetError(f"{location} is damaged: its report and manifest disagree. Run `hotset verify` on it.")
     return location, manifest, report, Settings.of(manifest, location)

@@ -49,9 +49,7 @@ class Settings:
         elif self.hot_budget is not None:
             raise SettingsError("Give --hot-budget or --target-hot-share, not both.")
         elif not 0 < self.target_hot_share <= 1:
-            raise SettingsError(
-                f"--target-hot-share is a share above 0 and up to 1, not {self.target_hot_share}."
-            )
+            raise SettingsError(f"--target-hot-share is a share above 0 and up to 1, not {self.target_hot_share}.")
 
     @classmethod
     def of(cls, manifest: Manifest, dataset: str) -> "Settings":

@@ -65,6 +65,9 @@ _QUANTILES = (0, 0.25, 0.5, 0.75, 0.9, 0.99, 1)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 _MISSING = -(1 << 40)
 _FOLLOWING = 0.2
+# At Kaggle's size, random draws would have met only two thirds of the wide tables' values. So in a long log the
+# rare ones come in turn.
+_SWEEP_FROM_ROW, _SWEEP_FROM_RANK = 10**7, 10**5
 _BASE_LOGIT, _ID_EFFECT, _DENSE_EFFECT = -1.3, 0.9, 0.55
 
 
@@ -77,9 +80,7 @@ def synth(out: storage.PathLike, *, rows: int, seed: int = 0, overwrite: bool = 
     check_at_least("--seed", seed, 0)
     location = storage.locate(out)
     if storage.is_folder(location) or (storage.exists(location) and not overwrite):
-        raise SettingsError(
-            f"{out} already exists. Choose another --out, or add --overwrite to replace a file."
-        )
+        raise SettingsError(f"{out} already exists. Choose another --out, or add --overwrite to replace a file.")
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(storage.open_write(location))
         if location.endswith(".gz"):
@@ -94,14 +95,14 @@ def _blocks(rows: int, seed: int) -> Iterator[NDArray[np.uint8]]:
     threads, ahead = min(CPU_COUNT, 8), deque[Any]()
     with ThreadPoolExecutor(threads) as pool:
         for first in range(0, rows, _BLOCK_ROWS):
-            ahead.append(pool.submit(_block, [seed, first], min(rows - first, _BLOCK_ROWS)))
+            ahead.append(pool.submit(_block, seed, first, min(rows - first, _BLOCK_ROWS)))
             if len(ahead) > threads:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
 
 
-def _block(seed: list[int], rows: int) -> NDArray[np.uint8]:
-    generator = np.random.default_rng(seed)
+def _block(seed: int, first: int, rows: int) -> NDArray[np.uint8]:
+    generator = np.random.default_rng([seed, first])
     fields = np.empty((1 + len(_DENSE) + len(_TABLES), _BLOCK_ROWS), np.int64)
     logits = np.full(_BLOCK_ROWS, _BASE_LOGIT)
     # Columns with the same missing share are missing together.
@@ -121,19 +122,19 @@ def _block(seed: list[int], rows: int) -> NDArray[np.uint8]:
     popularity = {source: generator.random(_BLOCK_ROWS) for source in sorted({table[2] for table in _TABLES})}
     # A sample with a rare item tends to be rare in its other columns too.
     follows = generator.random(_BLOCK_ROWS) < _FOLLOWING
-    popularity |= {
-        source: np.where(follows, popularity[3], popularity[source]) for source in (10, 11, 15, 18)
-    }
+    popularity |= {source: np.where(follows, popularity[3], popularity[source]) for source in (10, 11, 15, 18)}
     for index, (cardinality, missing, source, thinning, shares) in enumerate(_TABLES):
         # Between the fitted points, the share of the commonest n values grows with log n.
         knots = np.log([1, *(10**n + 1 for n in range(len(shares))), cardinality + (not missing)])
         place, tail = popularity[source].copy(), np.flatnonzero(popularity[source] > shares[-1])
         place[tail] = 1 - (1 - shares[-1]) * ((1 - place[tail]) / (1 - shares[-1])) ** (1 / thinning)
         ranks = np.exp(np.interp(place, [0, *shares, 1], knots)).astype(np.uint64)
+        if first >= _SWEEP_FROM_ROW and cardinality > 10 * _SWEEP_FROM_RANK:
+            rare = np.flatnonzero((ranks > _SWEEP_FROM_RANK) & ~gaps[missing])
+            turns = int(first * (1 - shares[5]) * (1 - missing)) + np.arange(len(rare))
+            ranks[rare] = _SWEEP_FROM_RANK + 1 + turns % (cardinality - _SWEEP_FROM_RANK - 1)
         hashed = scramble(ranks + np.uint64(index << 32))
-        fields[1 + len(_DENSE) + index] = np.where(
-            gaps[missing], _MISSING, (hashed >> np.uint64(32)).view(np.int64)
-        )
+        fields[1 + len(_DENSE) + index] = np.where(gaps[missing], _MISSING, (hashed >> np.uint64(32)).view(np.int64))
         logits += _ID_EFFECT * ((hashed & np.uint64(0xFFFF)) / 0xFFFF - 0.5) * ~gaps[missing]
 
     fields[0] = generator.random(_BLOCK_ROWS) < 1 / (1 + np.exp(-logits))

@@ -130,9 +130,7 @@ def text_buffers(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]
     """The offsets, from 0, and the bytes of an array of strings."""
     _, offset_buffer, text = texts.buffers()
     wide = pa.types.is_large_string(texts.type) or pa.types.is_large_binary(texts.type)
-    offsets: NDArray[Any] = np.frombuffer(
-        offset_buffer, np.int64 if wide else np.int32, texts.offset + len(texts) + 1
-    )
+    offsets: NDArray[Any] = np.frombuffer(offset_buffer, np.int64 if wide else np.int32, texts.offset + len(texts) + 1)
     first, last = offsets[texts.offset], offsets[-1]
     return offsets[texts.offset :] - np.int64(first), np.frombuffer(text or b"", np.uint8)[first:last]
 

@@ -18,11 +18,7 @@ from hotset.schemas.manifest import Manifest
 
 
 def verify(
-    dataset: storage.PathLike,
-    *,
-    workers: int | None = None,
-    memory: str | int | None = None,
-    progress: bool = False,
+    dataset: storage.PathLike, *, workers: int | None = None, memory: str | int | None = None, progress: bool = False
 ) -> list[str]:
     """Every fault found in a dataset, as a sentence that names its place. A sound one gives an empty list."""
     runner = Runner(Resources(workers=workers, memory=memory, progress=progress))
@@ -41,9 +37,7 @@ def _run_checks(audit: Audit) -> None:
 
     figures = Figures(audit.runner, audit.vocabulary, audit.samples, HotSet.of(report), settings)
     hot_rows = [table.hot_rows for table in audit.manifest.tables]
-    audit.expect(
-        figures.yardstick.hot_rows.tolist() == hot_rows, layout.MANIFEST, "`hot_rows` is not the report's"
-    )
+    audit.expect(figures.yardstick.hot_rows.tolist() == hot_rows, layout.MANIFEST, "`hot_rows` is not the report's")
     audit.expect(sum(hot_rows) <= report.budget_rows, layout.MANIFEST, "the hot set is over its budget")
     tallies, levels = check_shards(audit, figures.yardstick)
     if audit.faults:

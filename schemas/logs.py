@@ -83,17 +83,13 @@ class LogSchema:
         """A built-in schema by its name, or a TOML file."""
         builtin = {path.stem: str(path) for path in sorted(_BUILTIN.glob("*.toml"))}
         try:
-            data = tomllib.loads(
-                storage.read(builtin.get(str(name), storage.locate(name))).decode("utf-8-sig")
-            )
+            data = tomllib.loads(storage.read(builtin.get(str(name), storage.locate(name))).decode("utf-8-sig"))
             _refuse_unknown_keys(data, cls)
             for column in data["columns"] if isinstance(data.get("columns"), list) else ():
                 _refuse_unknown_keys(column, LogColumn)
             return records.restore(cls, data)
         except OSError:
-            raise SettingsError(
-                f"--schema {name} is no readable file, nor one of {', '.join(builtin)}."
-            ) from None
+            raise SettingsError(f"--schema {name} is no readable file, nor one of {', '.join(builtin)}.") from None
         except ValueError as error:
             raise SettingsError(f"The schema {name} is not valid: {error}.") from error
 

@@ -97,8 +97,7 @@ class Manifest:
             manifest._check()
         except (FileNotFoundError, NotADirectoryError):
             raise DatasetError(
-                f"{dataset} is not a finished dataset: it has no {layout.MANIFEST}. "
-                "`hotset preprocess` makes one."
+                f"{dataset} is not a finished dataset: it has no {layout.MANIFEST}. `hotset preprocess` makes one."
             ) from None
         except OSError as error:
             raise DatasetError(f"{location} cannot be read: {error}") from error
@@ -132,9 +131,7 @@ class Manifest:
             raise ValueError("the id columns do not match the tables")
         for table in self.tables:
             if not layout.RESERVED_ROWS <= table.hot_rows <= table.num_embeddings:
-                raise ValueError(
-                    f"table {table.name} has {table.hot_rows} hot rows of {table.num_embeddings}"
-                )
+                raise ValueError(f"table {table.name} has {table.hot_rows} hot rows of {table.num_embeddings}")
         for file in (*self.shards, *self.vocabulary):
             if file.path.startswith("/") or ".." in file.path.split("/"):
                 raise ValueError(f"the path {file.path} leaves the dataset")
@@ -154,6 +151,4 @@ def _check_format(data: Any, location: str) -> None:
             f"{layout.FORMAT_VERSION}. Upgrade hotset."
         )
     if data.get("requires"):
-        raise DatasetError(
-            f"{location} requires features that this hotset lacks: {data['requires']}. Upgrade hotset."
-        )
+        raise DatasetError(f"{location} requires features that this hotset lacks: {data['requires']}. Upgrade hotset.")

@@ -76,9 +76,7 @@ class ShardWriter:
         self._writer.close()
         path, content = layout.shard_path(split, kind, part), self._sink.getvalue()
         checksum = store(dataset, path, content)
-        return Shard(
-            path=path, rows=self.samples, bytes=content.size, checksum=checksum, split=split, kind=kind
-        )
+        return Shard(path=path, rows=self.samples, bytes=content.size, checksum=checksum, split=split, kind=kind)
 
 
 @contextlib.contextmanager
@@ -92,9 +90,7 @@ def open_parquet(dataset: str, file: File) -> Iterator[pq.ParquetFile]:
                 raise DatasetError(f"{location} is damaged: it has {size:,} bytes, not {file.bytes:,}.")
             parquet = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             if parquet.metadata.num_rows != file.rows:
-                raise DatasetError(
-                    f"{location} is damaged: it does not have the manifest's {file.rows:,} rows."
-                )
+                raise DatasetError(f"{location} is damaged: it does not have the manifest's {file.rows:,} rows.")
             yield parquet
     except FileNotFoundError:
         raise DatasetError(f"{location} is missing, though the manifest lists it.") from None

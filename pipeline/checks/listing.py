@@ -23,11 +23,7 @@ def check_listing(audit: Audit) -> None:
     }
     for shard in manifest.shards:
         fits = listed[shard.path] == 1 and places.get(shard.path) == (shard.split, shard.kind)
-        audit.expect(
-            fits, shard.path, "the manifest lists it twice, or in a split or kind where it cannot be"
-        )
+        audit.expect(fits, shard.path, "the manifest lists it twice, or in a split or kind where it cannot be")
     for name, split in manifest.splits.items():
         samples = sum(shard.rows for shard in manifest.shards_of(name))
-        audit.expect(
-            samples == split.samples, name, f"its shards hold {samples:,} samples, not {split.samples:,}"
-        )
+        audit.expect(samples == split.samples, name, f"its shards hold {samples:,} samples, not {split.samples:,}")

@@ -28,10 +28,7 @@ def check_shards(audit: Audit, yardstick: Yardstick | None) -> tuple[list[Tally]
 
 
 def _rejected_rows(audit: Audit) -> NDArray[np.int64]:
-    location, expected = (
-        f"{audit.dataset}/{layout.REJECTED}",
-        sum(log.rejected for log in audit.manifest.inputs),
-    )
+    location, expected = (f"{audit.dataset}/{layout.REJECTED}", sum(log.rejected for log in audit.manifest.inputs))
     if not expected:
         return np.empty(0, np.int64)
     try:
@@ -89,8 +86,6 @@ def _check_shard(audit: Audit, shard: Shard, window: Window) -> list[NDArray[Any
         if column.table:
             cold |= array >= tables[column.table].hot_rows
     wrong, other = (cold, "cold") if shard.kind == "hot" else (~cold, "hot")
-    fault = (
-        f"{wrong.sum():,} {other} samples are in this {shard.kind} shard, first row {rows[wrong.argmax()]}"
-    )
+    fault = f"{wrong.sum():,} {other} samples are in this {shard.kind} shard, first row {rows[wrong.argmax()]}"
     audit.expect(not wrong.any(), shard.path, fault)
     return arrays if sound else None

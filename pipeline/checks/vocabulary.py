@@ -40,9 +40,7 @@ def _check_part(audit: Audit, part: VocabularyPart) -> str | None:
     ids, texts, counts, ranks = audit.vocabulary.read(part, "id", "value", "count", "rank")
     stated = audit.stated[audit.vocabulary.tables.index(part.table)]
     in_order = np.array_equal(ids, np.arange(part.first_id, min(part.first_id + part.rows, len(stated))))
-    if not audit.expect(
-        in_order and (np.diff(ranks) > 0).all(), part.path, "its ids or ranks are out of order"
-    ):
+    if not audit.expect(in_order and (np.diff(ranks) > 0).all(), part.path, "its ids or ranks are out of order"):
         return None
     reserved = 0 if part.first_id else layout.RESERVED_ROWS
     nulls_fit = texts.null_count == texts[:reserved].null_count == reserved
@@ -54,7 +52,5 @@ def _check_part(audit: Audit, part: VocabularyPart) -> str | None:
 def _check_counts(audit: Audit, part: VocabularyPart) -> None:
     recounted = audit.recounted[audit.vocabulary.tables.index(part.table)][part.first_id :][: part.rows]
     wrong = audit.vocabulary.read(part, "count")[0] != recounted
-    fault = (
-        f"the counts of {wrong.sum():,} ids are not the shards', first id {wrong.argmax() + part.first_id}"
-    )
+    fault = f"the counts of {wrong.sum():,} ids are not the shards', first id {wrong.argmax() + part.first_id}"
     audit.expect(not wrong.any(), part.path, fault)

@@ -82,9 +82,7 @@ class Batch:
         """A column's distinct values, and for each sample 0 if missing, or else 1 + its value's index."""
         keys = self.keys[slot, : self.samples]
         if self.schema.columns[slot].type == "string":
-            return values.factorize(
-                self._texts(np.where(keys == kernels.MISSING, 0, keys), kernels.LENGTH_BITS)
-            )
+            return values.factorize(self._texts(np.where(keys == kernels.MISSING, 0, keys), kernels.LENGTH_BITS))
         return values.factorize(keys)
 
     def numbers(self, keys: NDArray[np.uint64]) -> NDArray[np.float64]:

@@ -103,9 +103,7 @@ def members(location: str, only: int | None = None) -> Iterator[tuple[int, str, 
             with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
                 for index, entry in enumerate(archive):
                     if entry.islnk() or entry.issym():
-                        raise InputError(
-                            f"{location} holds a link, {entry.name}. Unpack it, and name the logs."
-                        )
+                        raise InputError(f"{location} holds a link, {entry.name}. Unpack it, and name the logs.")
                     if entry.isfile() and only in (None, index):
                         yield index, entry.name, archive.extractfile(entry), [*layers, "tar"]
                 ended = archive.fileobj.tell() - archive.offset >= tarfile.BLOCKSIZE

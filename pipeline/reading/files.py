@@ -85,9 +85,7 @@ def split_named(path: str) -> str | None:
     return None
 
 
-def refuse_ready_splits(
-    locations: list[str], *, need: Sequence[str] = ("validation",), how: str = ""
-) -> None:
+def refuse_ready_splits(locations: list[str], *, need: Sequence[str] = ("validation",), how: str = "") -> None:
     """Refuse to pour files that are already train, validation and test into one."""
     folder = posixpath.dirname(_shared_start(locations))
     named: dict[str | None, list[str]] = {}
@@ -139,9 +137,7 @@ def _expand(location: str) -> list[tuple[str, bool]]:
     else:
         store = storage.filesystem(location)
         matches = [store.unstrip_protocol(match) for match in store.glob(location)]
-    matches = [
-        match for match in matches if not is_sidecar(posixpath.basename(match)) and not _is_dataset(match)
-    ]
+    matches = [match for match in matches if not is_sidecar(posixpath.basename(match)) and not _is_dataset(match)]
     if not matches:
         raise InputError(f"No log file matches {location}.")
     files = (file for match in sorted(matches, key=natural_order) for file, _ in _expand(match))
@@ -170,11 +166,7 @@ def _describe(location: str) -> tuple[int, str, str]:
     status = os.stat(location)
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{location} is a pipe or a device. Save it to a file, which may be compressed.")
-    return (
-        status.st_size,
-        str(status.st_mtime_ns),
-        f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}",
-    )
+    return (status.st_size, str(status.st_mtime_ns), f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
 
 
 def _inspect(location: str, part: str, named: bool) -> InputFile:

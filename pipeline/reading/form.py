@@ -53,9 +53,7 @@ def detect_text(head: bytes, schema: LogSchema) -> Form | None:
         raise BadForm("is a binary file of an unknown kind, or UTF-16 without a byte order mark: not a log")
     if len(lines[0]) >= plain.MAX_LINE_BYTES:
         raise BadForm(f"line 1 is longer than the limit of {plain.MAX_LINE_BYTES:,} bytes: it is not a log")
-    numbered = enumerate(
-        line.decode(errors="replace").strip("\r\ufeff") for line in lines[: None if whole else -1]
-    )
+    numbered = enumerate(line.decode(errors="replace").strip("\r\ufeff") for line in lines[: None if whole else -1])
     filled = dict(pair for _, pair in zip(range(_HEAD_LINES), _filled(numbered), strict=False))
     if not filled and whole and not text.strip(b' \t,;|"\r\n\x1a' + codecs.BOM_UTF8):
         return None
@@ -65,9 +63,7 @@ def detect_text(head: bytes, schema: LogSchema) -> Form | None:
     delimiter = max(_DELIMITERS, key=lambda mark: _fit_of_delimiter(list(filled.values()), mark, schema))
     rows = [_cells(line, delimiter, schema) for line in filled.values()]
     check_width(max(map(len, rows)))
-    above = next(
-        (n for n, row in enumerate(rows[:_TITLE_LINES]) if _is_header(row, rows[n + 1 :], schema)), -1
-    )
+    above = next((n for n, row in enumerate(rows[:_TITLE_LINES]) if _is_header(row, rows[n + 1 :], schema)), -1)
     if any(len(row) > 1 and 2 * sum(map(bool, row)) > len(rows[above]) for row in rows[: max(above, 0)]):
         above = -1  # what stands above it is too full for a title, and must not be lost
     header = rows[above] if above >= 0 else []
@@ -111,9 +107,7 @@ def match_columns(header: list[str], rows: Rows, schema: LogSchema) -> Form:
             raise BadForm(_mismatch(f"has {len(header)} columns, not named as in the schema", header, schema))
         form = max(options, key=lambda option: _fit(option.slots, rows, schema))
         if any(named >= 0 and named != slot for named, slot in zip(slots, form.slots, strict=False)):
-            raise BadForm(
-                _mismatch("has its label elsewhere than the schema, and other names", header, schema)
-            )
+            raise BadForm(_mismatch("has its label elsewhere than the schema, and other names", header, schema))
         form = replace(form, notes=("columns by position" if header else "no header", *form.notes))
     _refuse_encoded(form.slots, rows, schema)
     labelled = schema.slots("label")[0] in form.slots
@@ -156,9 +150,7 @@ def _is_header(cells: list[str], below: Rows, schema: LogSchema) -> bool:
         if not first[1] and len(names) < 8:
             raise BadForm(f"starts with {', '.join(names)}, which may be a header or a row. Name the columns")
         return True
-    words = all(re.search("[g-zG-Z_]", name) or name[0] == "C" for name in names) and len(set(names)) == len(
-        names
-    )
+    words = all(re.search("[g-zG-Z_]", name) or name[0] == "C" for name in names) and len(set(names)) == len(names)
     typed = sum(column.type != "string" and column.role != "ignore" for column in schema.columns)
     return words and (named > 1 or (typed > 1 and bool(below) and len(below[0]) == len(cells)))
 
@@ -177,9 +169,7 @@ def _check_names(header: list[str], slots: list[int], schema: LogSchema) -> list
 
 def _mismatch(fault: str, header: list[str], schema: LogSchema) -> str:
     other = "--schema avazu" if "banner_pos" in header else "another --schema, or `aliases` in yours"
-    return (
-        f"{fault}. Its header has {_some(header)}; the schema has {len(schema.columns)} columns. Use {other}"
-    )
+    return f"{fault}. Its header has {_some(header)}; the schema has {len(schema.columns)} columns. Use {other}"
 
 
 def _some(names: list[str]) -> str:

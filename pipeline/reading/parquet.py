@@ -57,15 +57,11 @@ def read_parquet(location: str, layout: Form, row_groups: range, batch: Batch) -
             batch.cursor += part.num_rows
 
 
-def text_keys(
-    texts: pa.Array, column: LogColumn, keys: NDArray[np.uint64], heap: NDArray[np.uint8], used: int
-) -> int:
+def text_keys(texts: pa.Array, column: LogColumn, keys: NDArray[np.uint64], heap: NDArray[np.uint8], used: int) -> int:
     """Parse an array of strings into `keys`, and return how much of the heap is then used."""
     offsets, text = values.text_buffers(texts)
     padded = np.concatenate([text, np.zeros(kernels.PADDING, np.uint8)])
-    _, used = kernels.parse_fields(
-        padded, offsets[:-1], offsets[1:], kernels.kind_of(column), keys, heap, used
-    )
+    _, used = kernels.parse_fields(padded, offsets[:-1], offsets[1:], kernels.kind_of(column), keys, heap, used)
     return used
 
 
@@ -73,9 +69,7 @@ def text_keys(
 def _open(location: str, **options: object) -> Iterator[pq.ParquetFile]:
     local = storage.is_local(location)
     with pa.OSFile(location) if local else storage.open_read(location, read_ahead=False) as file:
-        yield pq.ParquetFile(
-            file, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True, **options
-        )
+        yield pq.ParquetFile(file, buffer_size=1 << 18, pre_buffer=False, page_checksum_verification=True, **options)
 
 
 def _tables(location: str, row_groups: range, names: list[str], most_bytes: int) -> Iterator[pa.RecordBatch]:
@@ -84,15 +78,11 @@ def _tables(location: str, row_groups: range, names: list[str], most_bytes: int)
             metadata = file.metadata
         for index in row_groups:
             group = metadata.row_group(index)
-            rows = min(
-                _READ_CELLS // len(names), most_bytes * group.num_rows // max(group.total_byte_size, 1)
-            )
+            rows = min(_READ_CELLS // len(names), most_bytes * group.num_rows // max(group.total_byte_size, 1))
             # Where strings repeat enough to take two bytes a row, it pays to parse only their dictionary.
             chunks = map(group.column, range(group.num_columns))
             repeating = [c.path_in_schema for c in chunks if c.total_compressed_size < 2 * group.num_rows]
-            with _open(
-                location, metadata=metadata, read_dictionary=[n for n in repeating if n in names]
-            ) as file:
+            with _open(location, metadata=metadata, read_dictionary=[n for n in repeating if n in names]) as file:
                 yield from file.iter_batches(max(rows, 64), [index], names, use_threads=False)
 
 
@@ -145,9 +135,7 @@ def _convert(array: pa.Array, batch: Batch, slot: int, keys: NDArray[np.uint64])
     if pa.types.is_dictionary(array.type) and (column.type == "string" or not array.dictionary):
         array = array.dictionary_decode()
     elif pa.types.is_dictionary(array.type):
-        known = np.full(
-            len(array.dictionary) + 1, kernels.DOUBT if column.role == "label" else kernels.MISSING
-        )
+        known = np.full(len(array.dictionary) + 1, kernels.DOUBT if column.role == "label" else kernels.MISSING)
         dictionary = _convert(array.dictionary, batch, slot, known[:-1])
         known.take(as_numpy(array.indices.cast(pa.int64()).fill_null(len(dictionary))), out=keys, mode="clip")
         return pa.DictionaryArray.from_arrays(array.indices, dictionary, safe=False)

@@ -109,9 +109,7 @@ def _number(text: str, *, whole: bool) -> float:
 
 def _hex(text: str, digits: int) -> int:
     if _SPREADSHEET.fullmatch(text):
-        raise ValueError(
-            "is an id that a spreadsheet turned into a number. It is lost: use the original file"
-        )
+        raise ValueError("is an id that a spreadsheet turned into a number. It is lost: use the original file")
     if not _HEX.fullmatch(text) or len(text) > digits:
         raise ValueError(f"is not an id of up to {digits} hex digits")
     return int(text, 16)

@@ -95,24 +95,15 @@ def open_sources(schema: LogSchema, file: InputFile) -> list[Source]:
                         )
                     ]
                 if kind:
-                    raise BadForm(
-                        f"is {kind} within {(outer + inner)[-1]}, which cannot be streamed. Unpack it"
-                    )
-                found.append(
-                    (name, index, outer + inner, form.detect_text(stream.read(form.HEAD_BYTES), schema))
-                )
+                    raise BadForm(f"is {kind} within {(outer + inner)[-1]}, which cannot be streamed. Unpack it")
+                found.append((name, index, outer + inner, form.detect_text(stream.read(form.HEAD_BYTES), schema)))
     except BadForm as error:
         raise InputError(f"{name} {error}.") from None
     if not found:
         raise InputError(f"The archive {file.location} holds no log files.")
     return [
         Source(
-            file=file,
-            name=name,
-            member=index,
-            containers=tuple(layers),
-            form=layout,
-            bytes=file.bytes // len(found),
+            file=file, name=name, member=index, containers=tuple(layers), form=layout, bytes=file.bytes // len(found)
         )
         for name, index, layers, layout in sorted(found, key=lambda entry: files.natural_order(entry[0]))
     ]
@@ -152,9 +143,7 @@ def refuse_twins(sources: list[Source]) -> None:
         name = re.sub(r"\.(gz|zst|bz2|xz)$", "", posixpath.basename(source.name.split("::")[-1]))
         twin = seen.setdefault((posixpath.dirname(source.file.location), name, source.form), source)
         if twin.containers != source.containers and not (_chosen(twin) and _chosen(source)):
-            raise InputError(
-                f"{twin.name} and {source.name} look like the same log, packed and unpacked. Name one."
-            )
+            raise InputError(f"{twin.name} and {source.name} look like the same log, packed and unpacked. Name one.")
 
 
 def _chosen(source: Source) -> bool:
@@ -176,9 +165,7 @@ def cut(source: Source, *, piece_bytes: int, piece_rows: int) -> list[Piece]:
         for stop, group_rows in enumerate(source.row_groups, 1):
             rows += group_rows
             if 2 * rows >= piece_rows or stop == len(source.row_groups):
-                pieces.append(
-                    Piece(source, start, stop, source.bytes * rows // max(source.estimated_rows, 1))
-                )
+                pieces.append(Piece(source, start, stop, source.bytes * rows // max(source.estimated_rows, 1)))
                 start, rows = stop, 0
         return pieces
     if not source.seekable:

@@ -100,9 +100,7 @@ class TextParser:
             batch.samples += 1
 
 
-def parse_line(
-    line: str, form: Form, schema: LogSchema, *, pad_short_rows: bool
-) -> dict[int, plain.Value] | None:
+def parse_line(line: str, form: Form, schema: LogSchema, *, pad_short_rows: bool) -> dict[int, plain.Value] | None:
     """A line's values by their slot in the schema, or None if it is blank or repeats the header."""
     content = line.removesuffix("\n").removesuffix("\r")
     if not content:
@@ -115,9 +113,7 @@ def parse_line(
             if slot >= 0:
                 column = schema.columns[slot]
                 if form.delimiter == ";" and column.type != "string":
-                    cell = re.sub(
-                        r"(?<=\d),0$", ".0", cell
-                    )  # no thousands separator is followed by one digit
+                    cell = re.sub(r"(?<=\d),0$", ".0", cell)  # no thousands separator is followed by one digit
                 row[slot] = plain.read_value(cell, column)
             elif slot == TRAILING and cell:
                 raise plain.BadRow(f"it has {len(cells)} fields, where {len(cells) - 1} are expected")
@@ -129,9 +125,7 @@ def parse_line(
     return row
 
 
-def _check_length(
-    cells: list[str], form: Form, schema: LogSchema, *, ended: bool, pad_short_rows: bool
-) -> None:
+def _check_length(cells: list[str], form: Form, schema: LogSchema, *, ended: bool, pad_short_rows: bool) -> None:
     found, expected = len(cells), len(form.slots)
     count = f"it has {found:,} field{'s' * (found != 1)}, where {expected} are expected"
     if found > expected:
@@ -150,9 +144,7 @@ def _check_length(
         short = column.type == "hex" and len(cells[-1]) < column.digits
         if short and plain.read_value(cells[-1], column) is not None:
             what = "line" if ended else "file"
-            raise plain.BadRow(
-                f"the {what} ends in the short id {cells[-1]!r}, so it is probably cut off", column.name
-            )
+            raise plain.BadRow(f"the {what} ends in the short id {cells[-1]!r}, so it is probably cut off", column.name)
 
 
 def _is_utf8(block: bytes) -> bool:
@@ -186,9 +178,7 @@ def _file_blocks(piece: Piece, cursor: int) -> Iterator[bytes]:
         else:
             file.seek(position)
         position += _discard(stream, cursor)
-        while position < piece.stop and (
-            block := _read_block(stream, min(BLOCK_BYTES, piece.stop - position))
-        ):
+        while position < piece.stop and (block := _read_block(stream, min(BLOCK_BYTES, piece.stop - position))):
             position += len(block) - kernels.PADDING
             yield block
 

@@ -32,9 +32,7 @@ def find_ends(text: Bytes, size: int, delimiter: int, ends: Ends) -> int:
 
 
 @inlined
-def _split_line(
-    text: Bytes, ends: Ends, at: int, quoted: bool, starts: Places, stops: Places, row: int
-) -> int:
+def _split_line(text: Bytes, ends: Ends, at: int, quoted: bool, starts: Places, stops: Places, row: int) -> int:
     """Note the fields of the line whose first ends at ends[at]. Returns the next line's `at`, or 0 in doubt."""
     last = len(starts) - 1
     first = start = int(ends[at - 1]) + 1 if at else 0
@@ -94,9 +92,7 @@ def parse_lines(
         sure, filled = rows, used
         for field in range(len(layout)):
             column = keys[layout[field, 1]][sample : sample + rows]
-            first, filled = parse_fields(
-                text, starts[field], stops[field], layout[field, 0], column, heap, filled
-            )
+            first, filled = parse_fields(text, starts[field], stops[field], layout[field, 0], column, heap, filled)
             sure = min(sure, first)
         if sure < rows:
             limit = sample + sure  # once more, without the doubtful line

@@ -9,9 +9,7 @@ from hotset.schemas.manifest import Manifest
 def render_card(manifest: Manifest, coverage: Coverage) -> str:
     lines = ["---", "configs:", "- config_name: default", "  data_files:"]
     for split in layout.SPLITS:
-        if paths := [
-            f"    - {split}/{kind}/*.parquet" for kind in layout.KINDS if manifest.shards_of(split, kind)
-        ]:
+        if paths := [f"    - {split}/{kind}/*.parquet" for kind in layout.KINDS if manifest.shards_of(split, kind)]:
             lines += [f"  - split: {split}", "    path:", *paths]
     return "\n".join(lines) + (
         "\n---\n\n# A hotset dataset\n\n"

@@ -30,9 +30,7 @@ class Census:
     histograms: NDArray[np.int64]
 
 
-def take_census(
-    run: Runner, vocabulary: Vocabulary, ladder: NDArray[np.int64], name: str = "census"
-) -> Census:
+def take_census(run: Runner, vocabulary: Vocabulary, ladder: NDArray[np.int64], name: str = "census") -> Census:
     sizes = [part.rows for part in vocabulary.parts]
     found = run.map(name, _census_of_part, (vocabulary, ladder), vocabulary.parts, weights=sizes)
     by_table: dict[str, list[Census]] = {table: [] for table in vocabulary.tables}
@@ -53,12 +51,8 @@ def _census_of_part(context: tuple[Vocabulary, NDArray[np.int64]], part: Vocabul
     reserved = 0 if part.first_id else layout.RESERVED_ROWS
     distinct, rows = np.unique(counts[reserved:], return_counts=True)
     level = frequency.levels_of(distinct, vocabulary.tables.index(part.table), len(vocabulary.tables))
-    levels = np.array(
-        [frequency.sum_by(level, amounts, frequency.LEVELS) for amounts in (rows, rows * distinct)]
-    )
+    levels = np.array([frequency.sum_by(level, amounts, frequency.LEVELS) for amounts in (rows, rows * distinct)])
     levels[:, -1] += reserved, counts[:reserved].sum()
     bins = np.frexp(distinct)[1].astype(np.intp) - 1
-    histograms = np.array(
-        [frequency.sum_by(bins, amounts, COUNT_BINS) for amounts in (rows, rows * distinct)]
-    )
+    histograms = np.array([frequency.sum_by(bins, amounts, COUNT_BINS) for amounts in (rows, rows * distinct)])
     return Census(cuts, np.concatenate([[0], np.cumsum(counts)])[cuts], levels, histograms)

@@ -42,20 +42,14 @@ class Figures:
         return tuple(self._point(rows[n], samples[n] / samples[-1], lookups[n] / lookups[-1]) for n in levels)
 
     def coverage(
-        self,
-        dataset: str,
-        tallies: Sequence[Tally],
-        frequency_curve: tuple[Point, ...],
-        clipped: dict[str, int],
+        self, dataset: str, tallies: Sequence[Tally], frequency_curve: tuple[Point, ...], clipped: dict[str, int]
     ) -> Coverage:
         hot_set, split, inputs = self._hot_set, self.yardstick.main_split, self.samples.inputs
         main = [tally for tally in tallies if tally.split == split]
         hot_samples = np.cumsum(np.sum([tally.rungs for tally in main], axis=0))
         lookups = self._census.lookups / self._census.lookups[-1]  # these were counted on train
         curve = {
-            int(rows): self._point(
-                rows, hot_samples[n] / hot_samples[-1], lookups[n] if split == "train" else None
-            )
+            int(rows): self._point(rows, hot_samples[n] / hot_samples[-1], lookups[n] if split == "train" else None)
             for n, rows in enumerate(self._ladder)
         }
         by_split = {name: np.zeros(len(GROUP_FIELDS), np.int64) for name in layout.SPLITS}
@@ -77,9 +71,7 @@ class Figures:
             frequency_curve=frequency_curve,
             calibration=hot_set.calibration,
             splits=tuple(self._group(name, sums) for name, sums in by_split.items() if sums[0]),
-            inputs=tuple(
-                self._group(source.path, sums) for source, sums in zip(inputs, by_input, strict=True)
-            ),
+            inputs=tuple(self._group(source.path, sums) for source, sums in zip(inputs, by_input, strict=True)),
             tables=self._tables(tallies),
             samples_by_cold_lookups=tuple(np.sum([tally.cold_lookups for tally in main], axis=0).tolist()),
             clipped_values=clipped,
@@ -105,9 +97,7 @@ class Figures:
         (main, samples), (train, trained) = totals(self.yardstick.main_split), totals("train")
         held, held_samples = totals("validation", "test")
         tables = []
-        for n, (name, rows) in enumerate(
-            zip(self.vocabulary.tables, self.vocabulary.table_rows, strict=True)
-        ):
+        for n, (name, rows) in enumerate(zip(self.vocabulary.tables, self.vocabulary.table_rows, strict=True)):
             missing, _, cold, only_cold = main[n].tolist()
             by_count = [tuple(np.trim_zeros(bins, "b").tolist()) for bins in self._census.histograms[n]]
             tables.append(
@@ -131,6 +121,5 @@ class Figures:
 def _first_rejected(dataset: str) -> tuple[RejectedRow, ...]:
     with storage.open_read(f"{dataset}/{layout.REJECTED}") as file:
         return tuple(
-            records.restore(RejectedRow, json.loads(line))
-            for line in itertools.islice(file, _REJECTED_EXAMPLES)
+            records.restore(RejectedRow, json.loads(line)) for line in itertools.islice(file, _REJECTED_EXAMPLES)
         )

@@ -32,9 +32,7 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
     coldest = sorted(coverage.tables, key=lambda table: (table.hit_rate, -table.rows))
     shown = {table.name for table in coldest[:MOST_TABLES]}
     cold_lookups = coverage.samples_by_cold_lookups[1:]
-    most = min(
-        max((n + 1 for n, samples in enumerate(cold_lookups) if samples), default=0), MOST_COLD_LOOKUPS
-    )
+    most = min(max((n + 1 for n, samples in enumerate(cold_lookups) if samples), default=0), MOST_COLD_LOOKUPS)
     return _template().render(
         report=coverage,
         manifest=manifest,

@@ -34,19 +34,12 @@ def gist(coverage: Coverage, dataset: str) -> str:
         _table(
             ["split", "samples", "hot", "hot, unseen as cold"],
             [
-                [
-                    g.name,
-                    f"{g.samples:,}",
-                    format_share(g.hot_share),
-                    format_share(g.hot_share_without_unseen),
-                ]
+                [g.name, f"{g.samples:,}", format_share(g.hot_share), format_share(g.hot_share_without_unseen)]
                 for g in coverage.splits
             ],
         ),
     ]
-    if coldest := sorted((t for t in coverage.tables if t.cold_samples), key=lambda table: table.hit_rate)[
-        :5
-    ]:
+    if coldest := sorted((t for t in coverage.tables if t.cold_samples), key=lambda table: table.hit_rate)[:5]:
         rows = [[t.name, f"{t.rows:,}", f"{t.hot_rows:,}", format_share(t.hit_rate)] for t in coldest]
         sections.append(_table(["coldest tables", "rows", "hot rows", "hit rate"], rows))
     if found := coverage.calibration:
@@ -57,11 +50,7 @@ def gist(coverage: Coverage, dataset: str) -> str:
 
 
 def _point(point: Point) -> list[str]:
-    return [
-        f"{point.rows:,}",
-        format_bytes(point.bytes),
-        *map(format_share, (point.hot_samples, point.hot_lookups)),
-    ]
+    return [f"{point.rows:,}", format_bytes(point.bytes), *map(format_share, (point.hot_samples, point.hot_lookups))]
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

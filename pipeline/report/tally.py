@@ -48,9 +48,7 @@ class Yardstick:
         """Add a block to a tally, and return which of its samples are hot."""
         cold = block.ids >= self.hot_rows.astype(np.int32)[:, None]
         cold_lookups, unseen = cold.sum(axis=0, dtype=np.uint16), block.ids == layout.UNSEEN_ID
-        for field, marks in enumerate(
-            (block.ids == layout.MISSING_ID, unseen, cold, cold & (cold_lookups == 1))
-        ):
+        for field, marks in enumerate((block.ids == layout.MISSING_ID, unseen, cold, cold & (cold_lookups == 1))):
             tally.tables[:, field] += [np.count_nonzero(table) for table in marks]
         hot = cold_lookups == 0
         tally.cold_lookups[:] += np.bincount(cold_lookups, minlength=len(tally.cold_lookups))

@@ -39,9 +39,7 @@ class Cluster:
             raise
         workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
         self.threads: int = sum(worker["nthreads"] for worker in workers)
-        limits = [
-            worker["memory_limit"] // worker["nthreads"] for worker in workers if worker["memory_limit"]
-        ]
+        limits = [worker["memory_limit"] // worker["nthreads"] for worker in workers if worker["memory_limit"]]
         self.thread_memory: int | None = min(limits, default=None)
         self._client.subscribe_topic(self._topic, lambda event: progress.update(*event[1]))
 

@@ -58,9 +58,7 @@ def finished_dataset(out: str, identity: str, *, overwrite: bool) -> Manifest | 
         return None
     way_out = "Add --overwrite to replace it, or choose" if storage.is_local(out) else "Choose"
     if manifest.fingerprint != identity:
-        raise DatasetError(
-            f"{out} already holds a dataset, from other inputs or settings. {way_out} another --out."
-        )
+        raise DatasetError(f"{out} already holds a dataset, from other inputs or settings. {way_out} another --out.")
     if fault := _first_fault(out, manifest):
         raise DatasetError(f"{out} is damaged: {fault}. {way_out} another --out.")
     return manifest
@@ -169,6 +167,4 @@ def _check_vacant(out: str, identity: str) -> None:
     else:
         occupied = bool(storage.list_files(out))
     if occupied:
-        raise DatasetError(
-            f"{out} is not empty, and not a dataset, so hotset leaves it alone. Choose another --out."
-        )
+        raise DatasetError(f"{out} is not empty, and not a dataset, so hotset leaves it alone. Choose another --out.")

@@ -49,9 +49,7 @@ class Progress:
             seconds = time.monotonic() - self._started
             reused = f", {self._reused / self._total:.0%} from an earlier run" if self._reused else ""
             if self._unit:
-                self.note(
-                    f"{self._stage:<11}done in {format_seconds(seconds)}, {self._rate(seconds)}{reused}"
-                )
+                self.note(f"{self._stage:<11}done in {format_seconds(seconds)}, {self._rate(seconds)}{reused}")
             self._stage = ""
 
     def _rate(self, seconds: float) -> str:
@@ -61,16 +59,11 @@ class Progress:
     def _show(self, seconds: float) -> None:
         if self._done <= self._reused:
             return
-        share, left = (
-            self._done / self._total,
-            (self._total - self._done) / (self._done - self._reused) * seconds,
-        )
+        share, left = (self._done / self._total, (self._total - self._done) / (self._done - self._reused) * seconds)
         rate = f" {self._rate(seconds)}," if self._unit else ""
         status = f"{share:4.0%},{rate} {format_seconds(max(left, 0))} left"
         if not self._live:
             self.note(f"{self._stage:<11}{status}")
             return
         line = f"{self._stage:<11}{'#' * round(share * _BAR_WIDTH):.<{_BAR_WIDTH}} {status}"
-        print(
-            "\r\x1b[K" + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True
-        )
+        print("\r\x1b[K" + line[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)

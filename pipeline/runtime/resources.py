@@ -33,12 +33,8 @@ class Resources:
         if self.workers is not None:
             check_at_least("--workers", self.workers, 1)
             if self.scheduler:
-                raise SettingsError(
-                    "--workers is for local runs. With --scheduler, the cluster's workers do the work."
-                )
-        if (memory := self.memory_bytes) < PROCESS_BYTES + THREAD_BYTES and (
-            self.memory or not self.scheduler
-        ):
+                raise SettingsError("--workers is for local runs. With --scheduler, the cluster's workers do the work.")
+        if (memory := self.memory_bytes) < PROCESS_BYTES + THREAD_BYTES and (self.memory or not self.scheduler):
             raise SettingsError(
                 f"{format_bytes(memory)} of memory is too little to work in. "
                 f"--memory must be at least {format_bytes(PROCESS_BYTES + THREAD_BYTES).replace(' ', '')}."
@@ -85,9 +81,7 @@ def check_disk(needs: dict[str, int]) -> list[str]:
     warnings = []
     for place, need in disks.values():
         free = shutil.disk_usage(place).free
-        shortage = (
-            f"{place} has {format_bytes(free)} free, and the run needs about {format_bytes(need)} more there"
-        )
+        shortage = f"{place} has {format_bytes(free)} free, and the run needs about {format_bytes(need)} more there"
         if 2 * free < need:
             raise HotsetError(f"Too little disk: {shortage}. Free some, or put --scratch on another disk.")
         if free < need:
@@ -102,9 +96,7 @@ def _memory_limit() -> int:
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controller, name = line.split(":", 2)
         for group in (Path(name), *Path(name).parents) if controller in ("", "memory") else ():
-            file = Path(
-                f"/sys/fs/cgroup/{controller}{group}", "memory.limit_in_bytes" if controller else "memory.max"
-            )
+            file = Path(f"/sys/fs/cgroup/{controller}{group}", "memory.limit_in_bytes" if controller else "memory.max")
             if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdecimal():
                 limits.append(int(text))
     return min(limits)

@@ -34,17 +34,13 @@ class Run(Runner):
         self.scratch_root = _scratch_root(options, out)
         self.log_folders = [output.run_folder(self.scratch_root, log, versions()) for log in log_identities]
         self.scratch = output.run_folder(self.scratch_root, identity, log_identities, versions())
-        self.dataset = (
-            output.run_folder(output.work_folder(out), self.scratch) if storage.is_local(out) else out
-        )
+        self.dataset = output.run_folder(output.work_folder(out), self.scratch) if storage.is_local(out) else out
         self._geometry_folder = output.run_folder(self.scratch_root, "geometry")
         self._thread_bytes = (options.memory_bytes - resources.PROCESS_BYTES) // self.executor.threads
 
     def prepare(self, reads: Sequence[str]) -> None:
         parsed = [folder for folder in self.log_folders if os.path.exists(folder)]
-        output.keep_only(
-            self.scratch_root, [self.scratch, *parsed, *([self._geometry_folder] if parsed else [])]
-        )
+        output.keep_only(self.scratch_root, [self.scratch, *parsed, *([self._geometry_folder] if parsed else [])])
         output.keep_only(output.work_folder(self.out), [self.dataset])
         if storage.is_local(self.out) and not os.path.exists(self.dataset):
             storage.remove_folder(self.scratch)  # its receipts vouch for files that are gone
@@ -108,13 +104,8 @@ class Run(Runner):
         from hotset.pipeline.runtime.cluster import Cluster  # slow to import
 
         self.executor = cluster = Cluster(address, self.progress)
-        cluster.check_sees(
-            [self.scratch, self.dataset] if storage.is_local(self.out) else [self.scratch], reads
-        )
-        limits = [
-            cluster.thread_memory,
-            self.options.memory_bytes // cluster.threads if self.options.memory else None,
-        ]
+        cluster.check_sees([self.scratch, self.dataset] if storage.is_local(self.out) else [self.scratch], reads)
+        limits = [cluster.thread_memory, self.options.memory_bytes // cluster.threads if self.options.memory else None]
         self._thread_bytes = min((limit for limit in limits if limit), default=resources.THREAD_BYTES)
         self._fit_cluster()
 
@@ -191,8 +182,6 @@ def _plain_failures(out: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = (
-            "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "A file operation failed"
-        )
+        cause = "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "A file operation failed"
         way_out = "Finished work is kept: mend that, and run the same command again."
         raise HotsetError(f"{cause} in the run for {out}: {error}. {way_out}") from error

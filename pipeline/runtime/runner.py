@@ -45,9 +45,7 @@ class Runner:
         root = f"{name.replace(' ', '_')}-{uuid.uuid4().hex}"
         graph: dict[Any, Any] = {root: Stage(name, function, context, tasks, receipts, self.executor.report)}
         # Dask's threads start on the greatest keys. Large tasks go first, and those of like size in order.
-        keys = [
-            (root, f"{int(math.log(size + 1, 4)):02d}-{len(sizes) - n:09d}") for n, size in enumerate(sizes)
-        ]
+        keys = [(root, f"{int(math.log(size + 1, 4)):02d}-{len(sizes) - n:09d}") for n, size in enumerate(sizes)]
         graph |= {key: (Stage.run, root, index) for index, key in enumerate(keys)}
         self.progress.start(name, sizes, unit)
         results = list(self.executor.compute(graph, keys)) if tasks else []

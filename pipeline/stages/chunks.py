@@ -83,9 +83,7 @@ class ParsedLog:
     @property
     def clipped(self) -> dict[str, int]:
         """How many negative values `log1p` read as 0, by column."""
-        return {
-            c.name: sum(chunk.clipped[n] for chunk in self.chunks) for n, c in enumerate(self.schema.dense)
-        }
+        return {c.name: sum(chunk.clipped[n] for chunk in self.chunks) for n, c in enumerate(self.schema.dense)}
 
 
 def save_chunk(batch: Batch, location: str, *, labelled: bool) -> Chunk:

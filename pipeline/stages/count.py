@@ -54,9 +54,7 @@ class Histograms:
     def check_ids_fit(self) -> None:
         for table, rows in zip(self.exchange.log.schema.tables, self.table_rows, strict=True):
             if rows > _MAX_TABLE_ROWS:
-                raise SettingsError(
-                    f"{table.name} has {rows:,} values, too many for 32-bit ids. Raise --min-count."
-                )
+                raise SettingsError(f"{table.name} has {rows:,} values, too many for 32-bit ids. Raise --min-count.")
 
 
 def count(run: Run, log: ParsedLog, min_count: int) -> Histograms:
@@ -83,36 +81,22 @@ def _count(context: tuple[Exchange, int], partition: Partition) -> Counted:
     links = codes.view(np.int32) - 1
     totals = np.zeros(len(distinct), np.int64)
     np.add.at(totals, links, np.concatenate(counts, dtype=np.int64))
-    arrays = {
-        "values": distinct,
-        "counts": totals,
-        "links": links,
-        "firsts": np.array(firsts),
-        "bounds": bounds,
-    }
+    arrays = {"values": distinct, "counts": totals, "links": links, "firsts": np.array(firsts), "bounds": bounds}
     return _save(exchange, "count", partition, arrays, totals >= min_count, rare_accesses=0)
 
 
-def _training_counts(
-    chunk: Chunk, spill: Spill, table: int, first: int, end: int, train_end: int
-) -> values.Values:
+def _training_counts(chunk: Chunk, spill: Spill, table: int, first: int, end: int, train_end: int) -> values.Values:
     if chunk.first_row + chunk.rows <= train_end:
         return spill.read(f"counts{table}", first, end)
     codes = spill.read(f"codes{table}", 0, chunk.samples_between(0, train_end))
-    return (
-        np.bincount(codes, minlength=end + 1)[first + 1 : end + 1]
-        if len(codes)
-        else np.zeros(end - first, int)
-    )
+    return np.bincount(codes, minlength=end + 1)[first + 1 : end + 1] if len(codes) else np.zeros(end - first, int)
 
 
 def keep_values(before: Histograms, stage: str, partition: Partition, kept: NDArray[np.bool_]) -> Counted:
     """Save a partition's histogram anew under `stage`, with fewer values."""
     with before.open(partition) as spill:
         arrays = {name: spill.read(name) for name in ("values", "counts", "links", "firsts", "bounds")}
-    return _save(
-        before.exchange, stage, partition, arrays, kept, before.counted[partition.index].rare_accesses
-    )
+    return _save(before.exchange, stage, partition, arrays, kept, before.counted[partition.index].rare_accesses)
 
 
 def _save(

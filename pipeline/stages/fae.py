@@ -29,17 +29,13 @@ def is_small(table_rows: int, settings: Settings) -> bool:
 def is_sampled(rows: NDArray[np.int64], seed: int) -> NDArray[np.bool_]:
     """Depends on the row and the seed alone, not on the chunk."""
     salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    return values.scramble(rows.view(np.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15) + salt) < int(
-        SAMPLING_RATE * 2**64
-    )
+    return values.scramble(rows.view(np.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15) + salt) < int(SAMPLING_RATE * 2**64)
 
 
 class TableCounters:
     """A table's sampled counts, as runs: `counts` falls, and `rows[n]` consecutive ids have `counts[n]`."""
 
-    def __init__(
-        self, counts: NDArray[np.int64], rows: NDArray[np.int64], generator: np.random.Generator
-    ) -> None:
+    def __init__(self, counts: NDArray[np.int64], rows: NDArray[np.int64], generator: np.random.Generator) -> None:
         self._counts, self._rows, self._size = counts, rows, int(rows.sum())
         self._chunks = None
         if self._size > DRAWN_CHUNKS * CHUNK_ROWS:

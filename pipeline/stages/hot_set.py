@@ -44,9 +44,7 @@ class HotSet:
     @property
     def ladder(self) -> NDArray[np.int64]:
         """All those sizes, or *rungs*, rising to every row."""
-        return np.unique(
-            [*self.curve_rows, self.rows, self.half_rows or self.rows, self.double_rows, self.total_rows]
-        )
+        return np.unique([*self.curve_rows, self.rows, self.half_rows or self.rows, self.double_rows, self.total_rows])
 
 
 def choose_hot_set(run: Runner, vocabulary: Vocabulary, samples: Samples, settings: Settings) -> HotSet:
@@ -80,9 +78,7 @@ def _smallest_budget(run: Runner, vocabulary: Vocabulary, samples: Samples, sett
         ladder = np.unique(np.linspace(low, high, _SEARCH_RUNGS).round().astype(np.int64))
         cuts = take_census(run, vocabulary, ladder, f"census {turn}").cuts
         todo = windows(samples, split)
-        found = run.map(
-            f"search {turn}", _climb, (samples, cuts), todo, weights=[w.rows for w in todo], unit="samples"
-        )
+        found = run.map(f"search {turn}", _climb, (samples, cuts), todo, weights=[w.rows for w in todo], unit="samples")
         rung = int(np.cumsum(np.sum(found, axis=0)).searchsorted(wanted))
         low, high = int(ladder[rung - 1]) + 1 if rung else low, int(ladder[rung])
     return low
@@ -95,9 +91,7 @@ def _climb(context: tuple[Samples, NDArray[np.int64]], window: Window) -> NDArra
 
 def _sampled_counters(run: Runner, vocabulary: Vocabulary, seed: int) -> list[fae.TableCounters]:
     runs: dict[str, list[NDArray[np.int64]]] = {table: [] for table in vocabulary.tables}
-    for part, found in zip(
-        vocabulary.parts, run.map("calibrate", _runs, vocabulary, vocabulary.parts), strict=True
-    ):
+    for part, found in zip(vocabulary.parts, run.map("calibrate", _runs, vocabulary, vocabulary.parts), strict=True):
         runs[part.table].append(found)
     generator = np.random.default_rng(seed)
     return [fae.TableCounters(*np.concatenate(found, axis=1), generator) for found in runs.values()]  # type: ignore[call-arg]

@@ -14,13 +14,7 @@ Rows = Mapping[str, values.Values]
 """Some of one table's rows: their `values`, `counts` and, unless the policy has none, `scores`."""
 
 _BOUND_CHARACTERS = 1024
-_SCHEMA = {
-    "score": pl.Int64,
-    "minus_count": pl.Int64,
-    "table": pl.UInt16,
-    "key": pl.UInt64,
-    "text": pl.String,
-}
+_SCHEMA = {"score": pl.Int64, "minus_count": pl.Int64, "table": pl.UInt16, "key": pl.UInt64, "text": pl.String}
 
 
 @dataclass(frozen=True, order=True)
@@ -77,9 +71,7 @@ def lexical_order(columns: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
 
 def _score_bits(rows: Rows) -> NDArray[np.int64]:
     """Integers that sort as the scores do."""
-    bits: NDArray[np.int64] = (
-        rows["scores"].view(np.int64) if "scores" in rows else np.zeros_like(rows["counts"])
-    )
+    bits: NDArray[np.int64] = rows["scores"].view(np.int64) if "scores" in rows else np.zeros_like(rows["counts"])
     return bits ^ (bits >> 63) & np.int64(2**63 - 1)
 
 
@@ -89,11 +81,7 @@ def _keys(raw: values.Values) -> NDArray[np.uint64]:
 
 def _frame(rows: Rows, table: int) -> pl.DataFrame:
     raw, size = rows["values"], len(rows["counts"])
-    columns = {
-        "score": _score_bits(rows),
-        "minus_count": -rows["counts"],
-        "table": np.full(size, table, np.uint16),
-    }
+    columns = {"score": _score_bits(rows), "minus_count": -rows["counts"], "table": np.full(size, table, np.uint16)}
     if isinstance(raw, np.ndarray):
         return pl.DataFrame(columns | {"key": raw})
     return pl.DataFrame(columns | {"key": np.zeros(size, np.uint64)}).with_columns(text=pl.Series(raw))

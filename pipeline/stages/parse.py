@@ -36,16 +36,11 @@ class _PieceFailed(Exception):
 
 def log_identities(files: Sequence[InputFile], settings: Settings) -> list[str]:
     """What the parsing of each file depends on."""
-    return [
-        fingerprint(file, settings.schema, settings.on_bad_row, settings.pad_short_rows) for file in files
-    ]
+    return [fingerprint(file, settings.schema, settings.on_bad_row, settings.pad_short_rows) for file in files]
 
 
 def parse(
-    run: Run,
-    files: Sequence[InputFile],
-    settings: Settings,
-    select: Callable[[list[Source], LogSchema], list[Source]],
+    run: Run, files: Sequence[InputFile], settings: Settings, select: Callable[[list[Source], LogSchema], list[Source]]
 ) -> ParsedLog:
     schema, sizes = settings.schema, [file.bytes for file in files]
     folders = dict(zip(files, run.log_folders, strict=True))
@@ -63,11 +58,7 @@ def parse(
     )
 
     most_bytes, most_rows = run.geometry.piece_bytes, run.geometry.chunk_cells // len(schema.columns)
-    pieces = [
-        piece
-        for source in chosen
-        for piece in sources.cut(source, piece_bytes=most_bytes, piece_rows=most_rows)
-    ]
+    pieces = [piece for source in chosen for piece in sources.cut(source, piece_bytes=most_bytes, piece_rows=most_rows)]
     places = [f"{folders[p.source.file]}/parse/{p.source.member}-{p.start}-{p.stop}" for p in pieces]
     try:
         parsed = _parse_pieces(run, _Parsing(settings, run.geometry), pieces, places)
@@ -85,9 +76,7 @@ def parse(
 
 def _announce(run: Run, found: list[Source], chosen: list[Source]) -> None:
     kept = set(chosen)
-    for (description, used), group in itertools.groupby(
-        found, lambda source: (source.description, source in kept)
-    ):
+    for (description, used), group in itertools.groupby(found, lambda source: (source.description, source in kept)):
         first, *rest = group
         more = f" and {len(rest):,} more, up to {rest[-1].name}" if rest else ""
         run.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
@@ -100,9 +89,7 @@ def _parse_pieces(run: Run, parsing: _Parsing, pieces: list[Piece], places: list
     while True:
         sizes, unit = [piece.bytes for piece, _ in todo], "" if failure else "bytes"
         try:
-            parsed = run.map(
-                "parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, receipts=receipts
-            )
+            parsed = run.map("parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, receipts=receipts)
             break
         except _PieceFailed as error:
             failure = error.args

@@ -63,9 +63,7 @@ class Exchange:
         more: Mapping[str, values.Values] | None = None,
     ) -> None:
         """`answers[bounds[n] : bounds[n + 1]]` goes to chunk n. `more` arrays are saved alongside."""
-        write_spill(
-            self.location(stage, partition.index), {"reply": answers, "bounds": bounds, **(more or {})}
-        )
+        write_spill(self.location(stage, partition.index), {"reply": answers, "bounds": bounds, **(more or {})})
 
     def replies(self, stage: str, chunk: int, missing: values.Values) -> list[values.Values]:
         """For each table, what the partitions answered for each of a chunk's codes. `missing` is for code 0."""

@@ -10,9 +10,7 @@ from hotset.schemas import layout, records, storage
 from hotset.schemas.manifest import Manifest, Table
 
 
-def publish(
-    run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], clipped: dict[str, int]
-) -> Manifest:
+def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], clipped: dict[str, int]) -> Manifest:
     samples, vocabulary = figures.samples, figures.vocabulary
     shards, tallies = write_shards(run, samples, figures.yardstick)
     coverage = figures.coverage(run.dataset, tallies, frequency_curve, clipped)

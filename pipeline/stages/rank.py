@@ -63,28 +63,21 @@ class Ranking:
                 ids[own] = spill.read("ids", before[index], before[index] + len(own))
         return ids
 
-    def rows_of(
-        self, table: int, first_id: int, end_id: int, names: list[str]
-    ) -> Iterator[list[values.Values]]:
+    def rows_of(self, table: int, first_id: int, end_id: int, names: list[str]) -> Iterator[list[values.Values]]:
         """Some of `values`, `counts`, `ranks` and `scores` for a range of a table's ids, a piece at a time."""
         firsts = self.first_ids(table)
         for index in range(len(firsts) - 1):
             start, stop = max(first_id, firsts[index]), min(end_id, firsts[index + 1])
             if start < stop:
                 with Spill(self.sorting.location("sort", index)) as spill:
-                    yield [
-                        spill.read(f"{name}{table}", start - firsts[index], stop - firsts[index])
-                        for name in names
-                    ]
+                    yield [spill.read(f"{name}{table}", start - firsts[index], stop - firsts[index]) for name in names]
 
 
 def rank(run: Run, histograms: Histograms, scores: Scores | None, prefix: str = "") -> Ranking:
     sorting, partitions = _Sorting(histograms, scores, prefix), histograms.exchange.partitions
     sizes = [counted.values for counted in histograms.counted]
     stride = max(run.geometry.range_rows // _DRAWS_PER_RANGE, 1)
-    drawn = run.map(
-        f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights
-    )
+    drawn = run.map(f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights)
     if scores:
         run.discard("score")
     ranges = sorted(row for rows in drawn for row in rows)[_DRAWS_PER_RANGE::_DRAWS_PER_RANGE]
@@ -120,9 +113,7 @@ def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[Merit]:
         write_spill(sorting.location("draw", partition.index), {"scores": rows["scores"]})
     # Drawing by weight, not by row, gives long strings shorter ranges.
     filled = values.running_weight(rows["values"])
-    chosen = (
-        filled.searchsorted(np.arange(partition.index * 7919 % stride, filled[-1], stride), side="right") - 1
-    )
+    chosen = filled.searchsorted(np.arange(partition.index * 7919 % stride, filled[-1], stride), side="right") - 1
     return merit.merits({name: array.take(chosen) for name, array in rows.items()}, partition.table)
 
 
@@ -157,9 +148,7 @@ def _sort(ranking: Ranking, index: int) -> bool:
 
     order, table_of_row = merit.order_of(tables)
     places, table_starts = values.group_by(table_of_row[order], max(tables) + 1)
-    first_rank = int(ranking.starts[:, index].sum()) + layout.RESERVED_ROWS * len(
-        sorting.histograms.table_rows
-    )
+    first_rank = int(ranking.starts[:, index].sum()) + layout.RESERVED_ROWS * len(sorting.histograms.table_rows)
 
     arrays: dict[str, values.Values] = {"ids": np.empty(len(order), np.int32)}
     for table, rows in tables.items():

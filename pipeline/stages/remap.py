@@ -37,12 +37,8 @@ def remap_frozen(run: Run, log: ParsedLog, vocabulary: Vocabulary) -> ChunkSampl
     """The vocabulary is cut into hash buckets as chunks are, so that a partition can hold its share of both."""
     sizes = [part.rows for part in vocabulary.parts]
     context = (Exchange(log, (), run.scratch), vocabulary)
-    known = run.map(
-        "index", _index_part, context, list(enumerate(vocabulary.parts)), weights=sizes, unit="rows"
-    )
-    exchange = Exchange(
-        log, plan_partitions([*log.chunks, *known], run.geometry.partition_entries), run.scratch
-    )
+    known = run.map("index", _index_part, context, list(enumerate(vocabulary.parts)), weights=sizes, unit="rows")
+    exchange = Exchange(log, plan_partitions([*log.chunks, *known], run.geometry.partition_entries), run.scratch)
     run.map(REMAP, _look_up, (exchange, known), exchange.partitions, weights=exchange.weights, unit="entries")
     return ChunkSamples(exchange)
 

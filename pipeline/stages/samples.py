@@ -86,9 +86,7 @@ def windows(samples: Samples, *splits: str) -> list[Window]:
     return [
         Window(name, part, first, min(first + size, samples.splits[name].end_row), size // 4)
         for name in splits or layout.SPLITS
-        for part, first in enumerate(
-            range(samples.splits[name].first_row, samples.splits[name].end_row, size)
-        )
+        for part, first in enumerate(range(samples.splits[name].first_row, samples.splits[name].end_row, size))
     ]
 
 
@@ -116,11 +114,7 @@ class ChunkSamples:
     def blocks(self, window: Window) -> Iterator[Block]:
         chunks, current, ids = self.exchange.log.chunks, -1, []
         for first, end in window.block_bounds:
-            sizes = {
-                index: size
-                for index, chunk in enumerate(chunks)
-                if (size := chunk.samples_between(first, end))
-            }
+            sizes = {index: size for index, chunk in enumerate(chunks) if (size := chunk.samples_between(first, end))}
             block, done = Block.empty(self.columns, sum(sizes.values())), 0
             for index, size in sizes.items():
                 if index != current:
@@ -172,8 +166,7 @@ class ShardSamples:
         for bounds in window.block_bounds if kinds else ():
             places = [slice(*arrays[0].searchsorted(bounds)) for arrays in kinds]
             columns = zip(
-                *([array[place] for array in arrays] for arrays, place in zip(kinds, places, strict=True)),
-                strict=True,
+                *([array[place] for array in arrays] for arrays, place in zip(kinds, places, strict=True)), strict=True
             )
             pieces = list(columns)
             order = np.concatenate(pieces[0]).argsort(kind="stable")

@@ -52,9 +52,7 @@ def score(run: Run, histograms: Histograms, settings: Settings) -> Scores | None
         return None
     chunks = _training_chunks(histograms)
     sizes = [histograms.exchange.log.chunks[index].samples for index in chunks]
-    levels = run.map(
-        "score", _score_chunk, Scores(histograms, settings), chunks, weights=sizes, unit="samples"
-    )
+    levels = run.map("score", _score_chunk, Scores(histograms, settings), chunks, weights=sizes, unit="samples")
     return Scores(histograms, settings, np.sum(levels, axis=0))
 
 
@@ -74,13 +72,8 @@ def _score_chunk(scores: Scores, index: int) -> NDArray[np.int64]:
         found = lowest_costs(codes, counts)
     else:
         drawn = fae.is_sampled(rows, scores.settings.seed)
-        found = [
-            np.bincount(own[drawn], minlength=len(c)).astype(float)
-            for own, c in zip(codes, counts, strict=True)
-        ]
-    write_spill(
-        exchange.location("score", index), {f"found{table}": own[1:] for table, own in enumerate(found)}
-    )
+        found = [np.bincount(own[drawn], minlength=len(c)).astype(float) for own, c in zip(codes, counts, strict=True)]
+    write_spill(exchange.location("score", index), {f"found{table}": own[1:] for table, own in enumerate(found)})
     return frequency.samples_by_level(codes, counts)
 
 

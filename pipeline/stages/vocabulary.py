@@ -58,15 +58,11 @@ class _Written:
 
 def write_vocabulary(run: Run, ranking: Ranking, settings: Settings) -> Vocabulary:
     histograms, parts = ranking.histograms, []
-    for table, (rows, text) in enumerate(
-        zip(histograms.table_rows, histograms.by_table("text_bytes"), strict=True)
-    ):
+    for table, (rows, text) in enumerate(zip(histograms.table_rows, histograms.by_table("text_bytes"), strict=True)):
         step = max(min(PART_ROWS, _PART_TEXT_BYTES * rows // max(text, 1)), layout.RESERVED_ROWS)
         parts += [(table, first // step, first, min(first + step, rows)) for first in range(0, rows, step)]
     sizes = [end - first for *_, first, end in parts]
-    written = run.map(
-        "vocabulary", _write_part, (ranking, settings, run.dataset), parts, weights=sizes, unit="rows"
-    )
+    written = run.map("vocabulary", _write_part, (ranking, settings, run.dataset), parts, weights=sizes, unit="rows")
     run.discard("sort")
     return Vocabulary(
         run.dataset,
@@ -98,14 +94,11 @@ def _write_part(context: tuple[Ranking, Settings, str], task: tuple[int, int, in
         {"scores": "score"} if settings.selection == "fae" else {}
     )
     pieces = [
-        [values.spell(raw, column), *rest]
-        for raw, *rest in ranking.rows_of(table, first_id, end_id, list(names))
+        [values.spell(raw, column), *rest] for raw, *rest in ranking.rows_of(table, first_id, end_id, list(names))
     ]
     if not first_id:
         rare = histograms.by_table("rare_accesses")[table]
-        missing = (
-            histograms.exchange.log.splits["train"].samples - histograms.by_table("accesses")[table] - rare
-        )
+        missing = histograms.exchange.log.splits["train"].samples - histograms.by_table("accesses")[table] - rare
         reserved = [
             pa.nulls(2, pa.large_string()),
             np.array([missing, rare]),
@@ -120,9 +113,7 @@ def _write_part(context: tuple[Ranking, Settings, str], task: tuple[int, int, in
     )
 
     sink = pa.BufferOutputStream()
-    packed = dict.fromkeys(("id", "count", "rank"), "DELTA_BINARY_PACKED") | {
-        "value": "DELTA_LENGTH_BYTE_ARRAY"
-    }
+    packed = dict.fromkeys(("id", "count", "rank"), "DELTA_BINARY_PACKED") | {"value": "DELTA_LENGTH_BYTE_ARRAY"}
     pq.write_table(
         content,
         sink,
@@ -154,9 +145,7 @@ def read_checked(dataset: str, file: File) -> bytes:
 
 
 def copy_files(run: Run, dataset: str, files: Sequence[File]) -> None:
-    run.map(
-        "copy", _copy, (dataset, run.dataset), files, weights=[file.bytes for file in files], unit="bytes"
-    )
+    run.map("copy", _copy, (dataset, run.dataset), files, weights=[file.bytes for file in files], unit="bytes")
 
 
 def _copy(folders: tuple[str, str], file: File) -> bool:

@@ -21,9 +21,7 @@ class _Written:
 def write_shards(run: Run, samples: Samples, yardstick: Yardstick) -> tuple[tuple[Shard, ...], list[Tally]]:
     todo = windows(samples)
     sizes = [window.rows for window in todo]
-    written = run.map(
-        "write", _write_window, (samples, yardstick, run.dataset), todo, weights=sizes, unit="samples"
-    )
+    written = run.map("write", _write_window, (samples, yardstick, run.dataset), todo, weights=sizes, unit="samples")
     return tuple(shard for each in written for shard in each.shards), [each.tally for each in written]
 
 
@@ -35,6 +33,4 @@ def _write_window(context: tuple[Samples, Yardstick, str], window: Window) -> _W
         for writer, chosen in zip(writers, (np.flatnonzero(hot), np.flatnonzero(~hot)), strict=True):
             writer.append([array.take(chosen, mode="clip") for array in block.arrays])
     filled = ((kind, writer) for kind, writer in zip(layout.KINDS, writers, strict=True) if writer.samples)
-    return _Written(
-        tuple(writer.save(dataset, window.split, kind, window.part) for kind, writer in filled), tally
-    )
+    return _Written(tuple(writer.save(dataset, window.split, kind, window.part) for kind, writer in filled), tally)

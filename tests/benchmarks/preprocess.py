@@ -21,10 +21,7 @@ def convert(log, target):
         types = {name: pa.string() if name[0] == "C" else pa.int32() for name in NAMES}
         options = csv.ConvertOptions(column_types=types, strings_can_be_null=True)
         reader = csv.open_csv(
-            log,
-            csv.ReadOptions(column_names=NAMES, block_size=128 << 20),
-            csv.ParseOptions(delimiter="\t"),
-            options,
+            log, csv.ReadOptions(column_names=NAMES, block_size=128 << 20), csv.ParseOptions(delimiter="\t"), options
         )
         with parquet.ParquetWriter(target, reader.schema) as writer:
             for batch in reader:
@@ -32,10 +29,7 @@ def convert(log, target):
         return
     import gzip
 
-    with (
-        log.open("rb") as source,
-        gzip.open(target, "wb", 6) if target.suffix == ".gz" else target.open("wb") as sink,
-    ):
+    with log.open("rb") as source, gzip.open(target, "wb", 6) if target.suffix == ".gz" else target.open("wb") as sink:
         sink.write(",".join(NAMES).encode() + b"\n" if target.suffix == ".csv" else b"")
         while block := source.read(1 << 24):
             sink.write(block.replace(b"\t", b",") if target.suffix == ".csv" else block)
@@ -78,16 +72,11 @@ def main():
     measure(hotset(log, "samples")[1], writes=out)  # compiles the kernels, and finds the hot set's size
     hot_rows = sum(table["hot_rows"] for table in json.loads((out / "manifest.json").read_text())["tables"])
     programs = {
-        "Polars script": (
-            log,
-            [sys.executable, Path(__file__).with_name("polars_script.py"), log, out, hot_rows],
-        ),
+        "Polars script": (log, [sys.executable, Path(__file__).with_name("polars_script.py"), log, out, hot_rows]),
         "hotset, `frequency`": hotset(log),
         "hotset, `samples`": hotset(log, "samples"),
     }
-    for name, suffix in (
-        {"CSV": ".csv", "Parquet": ".parquet", "gzip": ".gz"}.items() if options.forms else ()
-    ):
+    for name, suffix in {"CSV": ".csv", "Parquet": ".parquet", "gzip": ".gz"}.items() if options.forms else ():
         programs[f"hotset, `frequency`, from {name}"] = hotset(converted(log, suffix))
 
     results = {name: [] for name in programs}
@@ -105,9 +94,7 @@ def main():
         times = [run.seconds for run in runs]
         middle, peak = statistics.median(times), max(run.peak_gib for run in runs)
         spread = f"{middle:.1f} ({min(times):.1f} to {max(times):.1f})"
-        print(
-            f"| {name} | {spread} | {options.rows / middle / 1e6:.2f}M | {peer / middle:.2f}x | {peak:.2f} GiB |"
-        )
+        print(f"| {name} | {spread} | {options.rows / middle / 1e6:.2f}M | {peer / middle:.2f}x | {peak:.2f} GiB |")
 
 
 if __name__ == "__main__":

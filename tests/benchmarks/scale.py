@@ -2,8 +2,8 @@
 
 import argparse
 import json
+import os
 import shutil
-import statistics
 import subprocess
 import threading
 import time
@@ -24,18 +24,27 @@ def distinct_log(folder, rows):
     return path
 
 
-def watched(command, out, runs):
-    """The median run, and the most disk that the work folder took."""
-    work, sizes, done = out.with_name(f".{out.name}.hotset-work"), [0.0], threading.Event()
+def work_folder(out):
+    return out.with_name(f".{out.name}.hotset-work")
+
+
+def tasks_finished(out):
+    return sum(name.endswith(".json") for _, _, names in os.walk(work_folder(out)) for name in names)
+
+
+def watched(command, out):
+    """A run, the most disk that its work folder took, and the tasks that it had finished after 80% of its time."""
+    shutil.rmtree(out, ignore_errors=True)
+    seen, done = [(0.0, 0)], threading.Event()
 
     def watch():
         while not done.wait(1):
-            sizes.append(folder_gib(work))
+            seen.append((folder_gib(work_folder(out)), tasks_finished(out)))
 
     threading.Thread(target=watch, daemon=True).start()
-    results = [measure(command, writes=out) for _ in range(runs)]
+    run = measure(command, writes=out)
     done.set()
-    return statistics.median(run.seconds for run in results), max(run.peak_gib for run in results), max(sizes)
+    return run, max(seen)[0], seen[len(seen) * 4 // 5][1]
 
 
 def main():
@@ -43,7 +52,6 @@ def main():
     parser.add_argument("--rows", type=int, default=45_840_617)
     parser.add_argument("--distinct", type=int, default=100_000_000)
     parser.add_argument("--memory", default="2GiB")
-    parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="keeps the generated logs")
     options = parser.parse_args()
     folder, out = options.folder, options.folder / "dataset"
@@ -52,40 +60,38 @@ def main():
         return [*HOTSET, "preprocess", log, "--out", out, "--holdout", "0", "--memory", options.memory, *more]
 
     def row(name, command):
-        seconds, peak, disk = watched(command, out, options.runs)
+        run, disk, late = watched(command, out)
         manifest = json.loads((out / "manifest.json").read_text())
         distinct = sum(table["num_embeddings"] - 2 for table in manifest["tables"])
-        sizes = " | ".join(f"{size:.2f} GiB" for size in (peak, disk, folder_gib(out)))
+        sizes = " | ".join(f"{size:.2f} GiB" for size in (run.peak_gib, disk, folder_gib(out)))
         verified = measure([*HOTSET, "verify", out]).seconds
         counts = f"{manifest['vocabulary_samples']:,} | {distinct:,}"
-        print(f"| {name} | {counts} | {seconds:.1f} s | {sizes} | {verified:.0f} s |", flush=True)
-        return seconds
+        print(f"| {name} | {counts} | {run.seconds:.1f} s | {sizes} | {verified:.0f} s |", flush=True)
+        return run.seconds, late
 
     measure(preprocess(generated_log(folder, 200_000)), writes=out)  # compiles the kernels
     print("| Log | Samples | Distinct values | Time | Peak memory | Peak disk | Dataset | `verify` |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     row("A tenth", preprocess(generated_log(folder, options.rows // 10)))
     command = preprocess(generated_log(folder, options.rows))
-    whole = row("Full size", command)
+    whole, late = row("Full size", command)
     undisturbed = (out / "manifest.json").read_bytes()
 
     shutil.rmtree(out)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        time.sleep(0.8 * whole)
-        assert process.poll() is None, "the run ended before it could be killed"
+        while process.poll() is None and tasks_finished(out) < late:
+            time.sleep(0.2)
         process.kill()
+    assert not out.exists(), "the run ended before it could be killed"
     rerun = measure(command).seconds
     assert (out / "manifest.json").read_bytes() == undisturbed, "a checksum differs after the kill"
 
     for kind in ("hex", "string") if options.distinct else ():
         (folder / "schema.toml").write_text(SCHEMA % kind)
         row(
-            f"One table, {kind}",
-            preprocess(distinct_log(folder, options.distinct), "--schema", folder / "schema.toml"),
+            f"One table, {kind}", preprocess(distinct_log(folder, options.distinct), "--schema", folder / "schema.toml")
         )
-    print(
-        f"\nKilled after {0.8 * whole:.0f} s, the full-size run took {rerun:.1f} s more: {rerun / whole:.0%} of a whole one."
-    )
+    print(f"\nKilled at 80%, the full-size run took {rerun:.1f} s more: {rerun / whole:.0%} of a whole one.")
 
 
 if __name__ == "__main__":

@@ -67,9 +67,7 @@ def audit(dataset, rows, *, train_rows=None):
         hot_samples[split] += int(hot.sum())
     assert sorted(seen) == [number for number, row in enumerate(rows) if row]
     return {
-        name: hot_samples[name] / split["samples"]
-        for name, split in manifest["splits"].items()
-        if split["samples"]
+        name: hot_samples[name] / split["samples"] for name, split in manifest["splits"].items() if split["samples"]
     }
 
 
@@ -100,7 +98,5 @@ def stored_order(dataset):
     for index, table in enumerate(tables):
         vocabulary = read_vocabulary(dataset, table["name"])
         assert vocabulary["rank"] == sorted(vocabulary["rank"])
-        ranked |= {
-            rank: (index, value) for rank, value in zip(vocabulary["rank"], vocabulary["value"], strict=True)
-        }
+        ranked |= {rank: (index, value) for rank, value in zip(vocabulary["rank"], vocabulary["value"], strict=True)}
     return [ranked[rank] for rank in range(2 * len(tables), len(ranked))]

@@ -90,15 +90,11 @@ CONTAINERS = {
 @pytest.mark.parametrize("container", CONTAINERS)
 @pytest.mark.parametrize("lost", [2, 2000])
 def test_a_cut_off_container(rows, tmp_path, container, lost):
-    assert "is cut off or damaged" in refusal(
-        tmp_path, CONTAINERS[container](text(rows))[:-lost], on_bad_row="skip"
-    )
+    assert "is cut off or damaged" in refusal(tmp_path, CONTAINERS[container](text(rows))[:-lost], on_bad_row="skip")
 
 
 def test_a_long_gzip_that_ends_early(log, tmp_path):
-    assert "is cut off or damaged" in refusal(
-        tmp_path, gzip.compress(log.read_bytes() * 9, 1)[:-9], on_bad_row="skip"
-    )
+    assert "is cut off or damaged" in refusal(tmp_path, gzip.compress(log.read_bytes() * 9, 1)[:-9], on_bad_row="skip")
 
 
 def test_a_tar_cut_between_its_members(rows, tmp_path):
@@ -109,13 +105,9 @@ def test_a_tar_cut_between_its_members(rows, tmp_path):
 def test_bad_parquet(rows, tmp_path):
     assert "is cut off or damaged" in refusal(tmp_path, parquet(rows, NAMES)[:-5])
     decimal = changed(rows, lambda _: "12345678", range(14, 40))
-    assert "has numbers in the column C1" in refusal(
-        tmp_path, parquet(decimal, NAMES, pa.int64(), pa.int64())
-    )
+    assert "has numbers in the column C1" in refusal(tmp_path, parquet(decimal, NAMES, pa.int64(), pa.int64()))
     rows[40][0] = "3"
-    assert refusal(tmp_path, parquet(rows, NAMES, pa.int32(), row_group_size=16)).startswith(
-        ", row 41, column label"
-    )
+    assert refusal(tmp_path, parquet(rows, NAMES, pa.int32(), row_group_size=16)).startswith(", row 41, column label")
 
 
 @pytest.mark.parametrize(
@@ -133,10 +125,7 @@ def test_bad_parquet(rows, tmp_path):
         (lambda rows: text([rows[0], NAMES, *rows]), "line 2, column label"),
         (lambda rows: text([["1"] * 5000]), "the limit is 4,096"),
         (lambda rows: text(changed(rows, lambda cell: str(len(cell)), range(14, 40))), "criteo-encoded"),
-        (
-            lambda rows: text(changed(rows, lambda c: c and str(int(c, 16) % 40_000_000), range(14, 40))),
-            "encoded",
-        ),
+        (lambda rows: text(changed(rows, lambda c: c and str(int(c, 16) % 40_000_000), range(14, 40))), "encoded"),
         (lambda rows: text(rows) + b"0" * 3_000_000 + b"\n", "line 71: the line is longer than the limit"),
         (lambda rows: text(rows) + b'1\t"2\n', "line 71: field 2 opens a quote"),
         (lambda rows: zipped({"a.parquet": parquet(rows, NAMES)}), "Unpack it"),
@@ -159,11 +148,7 @@ def test_a_gigabyte_without_a_newline_takes_little_memory(log, tmp_path, start):
 
 
 def test_missing_inputs(tmp_path):
-    for name, cause in {
-        "log": "does not exist",
-        "day_*": "No log file matches",
-        ".": "holds no log files",
-    }.items():
+    for name, cause in {"log": "does not exist", "day_*": "No log file matches", ".": "holds no log files"}.items():
         with pytest.raises(InputError, match=cause):
             preprocess(tmp_path / name, tmp_path / "out")
     assert not list(tmp_path.iterdir())

@@ -37,9 +37,7 @@ def hotset(monkeypatch, capsys):
 def test_every_command(hotset, tmp_path):
     log, out = tmp_path / "log.gz", tmp_path / "out"
     assert hotset("synth", "--rows", 700, "--out", log)[0] == 0
-    status, summary, progress = hotset(
-        "preprocess", log, "--out", out, "--hot-budget", "50%", "--holdout", "10%"
-    )
+    status, summary, progress = hotset("preprocess", log, "--out", out, "--hot-budget", "50%", "--holdout", "10%")
     assert status == 0
     assert "630 train, 35 validation, 35 test" in summary
     assert "gzip, tabs, no header" in progress
@@ -65,10 +63,7 @@ def test_options_are_the_python_arguments(name):
 
 
 def test_the_wheel_runs_outside_the_checkout_without_torch(log, tmp_path):
-    assert (
-        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode
-        == 0
-    )
+    assert run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     script = (
         "import sys; sys.modules['torch'] = None; sys.path = [p for p in sys.path if not p.endswith('.src')]; "
@@ -79,9 +74,7 @@ def test_the_wheel_runs_outside_the_checkout_without_torch(log, tmp_path):
     assert done.returncode == 0, done.stderr
     assert Manifest.load(tmp_path / "out").vocabulary_samples == 1800
 
-    failed = run(
-        sys.executable, "-c", script, "preprocess", "absent", "--out", "out", cwd=tmp_path, env=environment
-    )
+    failed = run(sys.executable, "-c", script, "preprocess", "absent", "--out", "out", cwd=tmp_path, env=environment)
     assert (failed.returncode, failed.stderr) == (1, f"hotset: {tmp_path}/absent does not exist.\n")
 
 
@@ -89,14 +82,10 @@ def test_the_wheel_runs_outside_the_checkout_without_torch(log, tmp_path):
 def test_make_preprocess(log, tmp_path):
     def make(*variables):
         environment = {
-            name: value
-            for name, value in os.environ.items()
-            if name not in ("MAKEFLAGS", "INPUT", "OUT", "ARGS")
+            name: value for name, value in os.environ.items() if name not in ("MAKEFLAGS", "INPUT", "OUT", "ARGS")
         }
         ready = [f"VENV={sys.prefix}", f"--assume-old={sys.prefix}/.pipeline"]
-        return run(
-            "make", "-f", ROOT / "Makefile", *ready, "preprocess", *variables, cwd=tmp_path, env=environment
-        )
+        return run("make", "-f", ROOT / "Makefile", *ready, "preprocess", *variables, cwd=tmp_path, env=environment)
 
     for mistake in ("INPUT=", f"input={log}"):
         assert make(mistake).returncode

@@ -54,11 +54,7 @@ def tarred(members):
 
 
 def kaggle(rows):
-    members = {
-        "readme.txt": b"Display ads",
-        "test.txt": text(row[1:] for row in rows[:9]),
-        "train.txt": text(rows),
-    }
+    members = {"readme.txt": b"Display ads", "test.txt": text(row[1:] for row in rows[:9]), "train.txt": text(rows)}
     return gzip.compress(tarred(members))
 
 
@@ -85,9 +81,7 @@ FORMS = {
     "tar with a path that climbs": lambda rows: tarred({"../../escaped.txt": text(rows)}),
     "Parquet of strings": lambda rows: parquet(rows, [f"_c{n}" for n in range(40)], row_group_size=16),
     "Parquet from the Hub": lambda rows: parquet(rows, HUB_NAMES, pa.int32()),
-    "Parquet from pandas": lambda rows: parquet(
-        rows, NAMES, pa.float64(), pa.dictionary(pa.int32(), pa.string())
-    ),
+    "Parquet from pandas": lambda rows: parquet(rows, NAMES, pa.float64(), pa.dictionary(pa.int32(), pa.string())),
     "Parquet of bytes": lambda rows: parquet(rows, NAMES, pa.int64(), pa.large_binary()),
     "commas": lambda rows: text(rows, ","),
     "semicolons": lambda rows: text([NAMES, *rows], ";"),
@@ -98,14 +92,10 @@ FORMS = {
     "BOM and header": lambda rows: b"\xef\xbb\xbf" + text([NAMES, *rows], ","),
     "UTF-16": lambda rows: text([NAMES, *rows], end="\r\n").decode().encode("utf-16"),
     "UTF-16 BE in gzip": lambda rows: gzip.compress(b"\xfe\xff" + text(rows).decode().encode("utf-16-be")),
-    "blank lines": lambda rows: (
-        b"\n \n" + text(rows[:9], end="\n\n") + b"\t" * 39 + b"\n" + text(rows[9:]) + b"\r\n"
-    ),
+    "blank lines": lambda rows: b"\n \n" + text(rows[:9], end="\n\n") + b"\t" * 39 + b"\n" + text(rows[9:]) + b"\r\n",
     "title": lambda rows: b"Clicks, M\xe4rz\n\n" + text([NAMES, *rows], ","),
     "no final newline": lambda rows: text(rows)[:-1],
-    "header in another case and order": lambda rows: text(
-        row[::-1] for row in [[n.swapcase() for n in NAMES], *rows]
-    ),
+    "header in another case and order": lambda rows: text(row[::-1] for row in [[n.swapcase() for n in NAMES], *rows]),
     "Spark's header": lambda rows: text([[f"_{n + 1}" for n in range(40)], *rows], ","),
     "pandas' header and index": lambda rows: text(
         [["", *map(str, range(40))], *([str(n), *r] for n, r in enumerate(rows))], ","
@@ -152,9 +142,7 @@ def test_a_folder_of_mixed_forms_and_sidecars(lines, clean, tmp_path, capsys):
         "data/day=2015-02-15/part-0.parquet": parquet(rows[:30], HUB_NAMES, pa.int32()),
         "data/day=2015-02-15/part-1.csv": b"",
         "data/day=2015-02-16/part-0.csv.gz": gzip.compress(text([NAMES, *rows[30:]], ",", "\r\n")),
-        **dict.fromkeys(
-            ["README.md", "data/_SUCCESS", "data/.part-0.crc", "MD5SUMS", ".gitattributes"], b"no log"
-        ),
+        **dict.fromkeys(["README.md", "data/_SUCCESS", "data/.part-0.crc", "MD5SUMS", ".gitattributes"], b"no log"),
     }
     for name, content in files.items():
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -191,9 +179,7 @@ def as_clean_lines(path):
     return ["\t".join(row) for row in rows]
 
 
-@pytest.mark.parametrize(
-    "name", ["header_floats.csv", "id_header_crlf.csv", "spark_header.csv", "all_strings.parquet"]
-)
+@pytest.mark.parametrize("name", ["header_floats.csv", "id_header_crlf.csv", "spark_header.csv", "all_strings.parquet"])
 def test_real_forms(samples, tmp_path, name):
     preprocess(samples / "forms" / name, tmp_path / "out", hot_budget="50%")
     rows = criteo_rows(as_clean_lines(samples / "forms" / name))
@@ -221,9 +207,7 @@ def test_real_spreadsheet_damage(samples, tmp_path):
     with pytest.raises(InputError, match=r"line 11, column C1: '2.42E\+05'.*spreadsheet"):
         preprocess(path, tmp_path / "out")
     preprocess(path, tmp_path / "out", on_bad_row="skip")
-    audit(
-        tmp_path / "out", [None if "E+" in line else criteo_rows([line])[0] for line in as_clean_lines(path)]
-    )
+    audit(tmp_path / "out", [None if "E+" in line else criteo_rows([line])[0] for line in as_clean_lines(path)])
 
 
 def test_real_encoded(samples, tmp_path):

@@ -31,11 +31,7 @@ def test_group_by():
 def test_lexical_order(size):
     generator = np.random.default_rng(size)
     extremes = generator.choice(np.array([-(2**63), -1, 0, 2**62, 2**62 + 1, 2**63 - 1]), size)
-    columns = [
-        extremes,
-        np.zeros(size, np.int64),
-        generator.choice(generator.integers(0, 2**64, 99, np.uint64), size),
-    ]
+    columns = [extremes, np.zeros(size, np.int64), generator.choice(generator.integers(0, 2**64, 99, np.uint64), size)]
     assert np.array_equal(lexical_order(columns), np.lexsort(columns[::-1]))
 
 

@@ -34,9 +34,7 @@ def purchases(count, seed):
     return [
         [
             "a day, or so",
-            draw.choice(ODD_USERS)
-            if draw.random() < 0.2
-            else f"a-long-common-prefix-{int(draw.paretovariate(0.2))}",
+            draw.choice(ODD_USERS) if draw.random() < 0.2 else f"a-long-common-prefix-{int(draw.paretovariate(0.2))}",
             draw.choice("01"),
             repr(draw.uniform(-5, 5)),
             str(draw.randrange(-2, 99)),
@@ -77,23 +75,17 @@ def fit_and_predict(dataset, scored, folder):
 @pytest.mark.usefixtures("small_tasks", "small_files")
 def test_strings_integers_and_long_hex(schema, tmp_path):
     rows = purchases(2800, seed=0)
-    preprocess(
-        write_csv(tmp_path / "log.csv", [HEADER, *rows]), tmp_path / "out", schema=schema, hot_budget="30%"
-    )
+    preprocess(write_csv(tmp_path / "log.csv", [HEADER, *rows]), tmp_path / "out", schema=schema, hot_budget="30%")
     audit(tmp_path / "out", expected(rows))
     assert verify(tmp_path / "out") == []
-    assert stored_order(tmp_path / "out") == order_of_merit(
-        expected(rows)[:2400], "samples", integer_tables=[1]
-    )
+    assert stored_order(tmp_path / "out") == order_of_merit(expected(rows)[:2400], "samples", integer_tables=[1])
 
     columns = dict(zip(HEADER, zip(*rows, strict=True), strict=True))
     typed = {
         "bought": [cell == "1" for cell in columns["bought"]],
         "shop": [int(cell) if cell else None for cell in columns["shop"]],
     }
-    pq.write_table(
-        pa.table(columns | typed | {"price": list(map(float, columns["price"]))}), tmp_path / "log.parquet"
-    )
+    pq.write_table(pa.table(columns | typed | {"price": list(map(float, columns["price"]))}), tmp_path / "log.parquet")
     preprocess(tmp_path / "log.parquet", tmp_path / "again", schema=schema, hot_budget="30%")
     assert data_files(tmp_path / "again") == data_files(tmp_path / "out")
 
@@ -101,24 +93,18 @@ def test_strings_integers_and_long_hex(schema, tmp_path):
 @pytest.mark.usefixtures("small_tasks", "small_files")
 def test_apply_and_predict_with_strings(schema, tmp_path):
     old, new = purchases(1400, seed=0), purchases(900, seed=1)
-    trained = preprocess(
-        write_csv(tmp_path / "old.csv", old), tmp_path / "out", schema=schema, hot_budget="30%"
-    )
+    trained = preprocess(write_csv(tmp_path / "old.csv", old), tmp_path / "out", schema=schema, hot_budget="30%")
     unlabelled = write_csv(tmp_path / "new.csv", [row[:2] + row[3:] for row in [HEADER, *new]])
     applied = apply(tmp_path / "out", unlabelled, tmp_path / "new")
 
-    shares = audit(
-        tmp_path / "new", [(None, *row[1:]) for row in expected(new)], train_rows=expected(old)[:1200]
-    )
+    shares = audit(tmp_path / "new", [(None, *row[1:]) for row in expected(new)], train_rows=expected(old)[:1200])
     assert (applied.id_space, applied.tables) == (trained.id_space, trained.tables)
     report = Coverage.load(tmp_path / "new")
     assert shares == {"test": report.chosen.hot_samples}
     assert report.tables[0].unseen_share > 0
     rebudget(tmp_path / "new", tmp_path / "wider", target_hot_share=0.9)
     assert verify(tmp_path / "new") == verify(tmp_path / "wider") == []
-    assert sorted(fit_and_predict(tmp_path / "out", tmp_path / "new", tmp_path)["row"].to_pylist()) == list(
-        range(900)
-    )
+    assert sorted(fit_and_predict(tmp_path / "out", tmp_path / "new", tmp_path)["row"].to_pylist()) == list(range(900))
 
 
 def test_apply_to_labelled_days(dataset, log, tmp_path):
@@ -138,12 +124,7 @@ def test_no_dense_column_and_plain_quotes(tmp_path):
     (tmp_path / "log").write_text('1\t"red" shoes\n0\t"red"\n0\tred\n1\tred\n0\ta, b, c\n')
     manifest = preprocess(tmp_path / "log", tmp_path / "out", schema=tmp_path / "schema.toml", holdout=0)
     assert [column.name for column in manifest.columns] == ["row", "label", "query"]
-    assert sorted(read_vocabulary(tmp_path / "out", "query")["value"][2:]) == [
-        '"red"',
-        '"red" shoes',
-        "a, b, c",
-        "red",
-    ]
+    assert sorted(read_vocabulary(tmp_path / "out", "query")["value"][2:]) == ['"red"', '"red" shoes', "a, b, c", "red"]
     assert verify(tmp_path / "out") == []
 
 

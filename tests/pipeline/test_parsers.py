@@ -40,9 +40,7 @@ cells = st.tuples(
     missing | st.integers(0, 2**64 - 1).map("{:x}".format),
     missing | st.integers(0, 2**32 - 1).map("{:08X}".format) | st.integers(0, 2**32 - 1).map('"{:x}"'.format),
 )
-noise = st.binary(max_size=2) | st.sampled_from(
-    [bytes([byte]) for byte in b'\t,\n\r"-+.eE09afgG/:@` \0\x80\xff']
-)
+noise = st.binary(max_size=2) | st.sampled_from([bytes([byte]) for byte in b'\t,\n\r"-+.eE09afgG/:@` \0\x80\xff'])
 damages = st.lists(st.tuples(st.integers(0, 999), st.integers(0, 3), noise), max_size=6)
 
 

@@ -33,9 +33,7 @@ def test_shards_and_order_match_plain_python(log, tmp_path, selection, min_count
     expected = order_of_merit(rows[:1800], selection, min_count=min_count, max_values=max_table_rows and 38)
     assert stored_order(out) == expected
     hot = expected[: (len(expected) + 52) * 7 // 10 - 52]
-    assert [table.hot_rows for table in manifest.tables] == [
-        2 + sum(t == n for t, _ in hot) for n in range(26)
-    ]
+    assert [table.hot_rows for table in manifest.tables] == [2 + sum(t == n for t, _ in hot) for n in range(26)]
     assert [split.samples for split in manifest.splits.values()] == [1800, 150, 150]
     assert verify(out) == []
 
@@ -95,8 +93,7 @@ def test_shards_read_as_plain_folders(dataset):
 
 def test_held_out_files_are_left_out_of_the_input(lines, tmp_path):
     days = [
-        write(tmp_path / "days" / f"day_{n}", lines[start : start + 21])
-        for n, start in ((2, 0), (10, 21), (3, 42))
+        write(tmp_path / "days" / f"day_{n}", lines[start : start + 21]) for n, start in ((2, 0), (10, 21), (3, 42))
     ]
     manifest = preprocess(tmp_path / "days", tmp_path / "a", holdout=days[2])
     assert [split.samples for split in manifest.splits.values()] == [42, 10, 11]

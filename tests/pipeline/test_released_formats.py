@@ -21,10 +21,7 @@ def rows():
 
 def test_version_1(rows, tmp_path):
     assert verify(V1 / "dataset") == []
-    assert sorted(row for batch in ShardReader(V1 / "dataset") for row in batch.rows) == [
-        *range(7),
-        *range(8, 36),
-    ]
+    assert sorted(row for batch in ShardReader(V1 / "dataset") for row in batch.rows) == [*range(7), *range(8, 36)]
     rebudget(V1 / "dataset", tmp_path / "wider", hot_budget="80%")
     assert audit(tmp_path / "wider", rows)["train"] > audit(V1 / "dataset", rows)["train"]
     apply(V1 / "dataset", V1 / "log.tsv", tmp_path / "new", on_bad_row="skip")

@@ -39,24 +39,14 @@ class Cluster(contextlib.ExitStack):
     def start(self, *arguments, **environment):
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         process = subprocess.Popen(
-            [sys.executable, "-m", "dask", *arguments, *loopback],
-            env=os.environ | environment,
-            cwd=self.folder,
+            [sys.executable, "-m", "dask", *arguments, *loopback], env=os.environ | environment, cwd=self.folder
         )
         self.callback(process.wait)
         self.callback(process.kill)
         return process
 
     def add_worker(self, memory="2GiB", **environment):
-        options = [
-            "--nthreads",
-            "1",
-            "--no-nanny",
-            "--memory-limit",
-            memory,
-            "--local-directory",
-            self.folder,
-        ]
+        options = ["--nthreads", "1", "--no-nanny", "--memory-limit", memory, "--local-directory", self.folder]
         return self.start("worker", self.address, *options, **environment)
 
     def wait_for_workers(self, count):
@@ -74,16 +64,11 @@ def dask(tmp_path_factory):
 def s3(monkeypatch):
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    options = {
-        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-        "key": "dummy",
-        "secret": "dummy",
-    }
+    options = {"endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}", "key": "dummy", "secret": "dummy"}
     monkeypatch.setitem(fsspec.config.conf, "s3", options)
     environment = {f"FSSPEC_S3_{name.upper()}": value for name, value in options.items()}
     for name, value in (
-        environment
-        | {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1", "no_proxy": "*"}
+        environment | {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1", "no_proxy": "*"}
     ).items():
         monkeypatch.setenv(name, value)
     store = fsspec.filesystem("s3", use_listings_cache=False)
@@ -204,11 +189,7 @@ def test_from_s3_to_s3(s3, dask, narrow, tmp_path, monkeypatch):
 def test_an_unreachable_store(tmp_path, monkeypatch):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        options = {
-            "endpoint_url": f"http://127.0.0.1:{unused.getsockname()[1]}",
-            "key": "dummy",
-            "secret": "dummy",
-        }
+        options = {"endpoint_url": f"http://127.0.0.1:{unused.getsockname()[1]}", "key": "dummy", "secret": "dummy"}
         once = {"retries": {"total_max_attempts": 1}, "proxies": {}}
         monkeypatch.setitem(fsspec.config.conf, "s3", options | {"config_kwargs": once})
         monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)

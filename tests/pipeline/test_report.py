@@ -21,9 +21,7 @@ def test_every_point_of_the_curves_is_exact(log, dataset, curve, selection):
     assert len(points) > 40
     for point in points:
         assert point.hot_samples == sum(max(sample) < point.rows for sample in lookups) / 1800
-        assert point.hot_lookups == sum(rank < point.rows for sample in lookups for rank in sample) / (
-            1800 * 26
-        )
+        assert point.hot_lookups == sum(rank < point.rows for sample in lookups for rank in sample) / (1800 * 26)
 
 
 def test_figures_match_the_shards(log, dataset):
@@ -31,9 +29,7 @@ def test_figures_match_the_shards(log, dataset):
     cold_lookups = pl.sum_horizontal(pl.col(table.name) >= table.hot_rows for table in tables)
     unseen = pl.any_horizontal(pl.col(table.name) == 1 for table in tables)
     splits = {
-        group.name: pl.read_parquet(dataset / group.name / "*/*.parquet").with_columns(
-            cold=cold_lookups, unseen=unseen
-        )
+        group.name: pl.read_parquet(dataset / group.name / "*/*.parquet").with_columns(cold=cold_lookups, unseen=unseen)
         for group in report.splits
     }
     for group, frame in zip(
@@ -47,24 +43,17 @@ def test_figures_match_the_shards(log, dataset):
         )
 
     train, held = splits["train"], pl.concat([splits["validation"], splits["test"]])
-    assert report.cold_lookups_per_cold_sample == pytest.approx(
-        train.filter(pl.col("cold") > 0)["cold"].mean()
-    )
+    assert report.cold_lookups_per_cold_sample == pytest.approx(train.filter(pl.col("cold") > 0)["cold"].mean())
     for table in report.tables:
         ids, cold = train[table.name], train[table.name] >= table.hot_rows
         shares = ((~cold).mean(), (ids == 0).mean(), (ids == 1).mean(), (held[table.name] == 1).mean())
-        assert (table.hit_rate, table.missing_share, table.rare_share, table.unseen_share) == pytest.approx(
-            shares
-        )
+        assert (table.hit_rate, table.missing_share, table.rare_share, table.unseen_share) == pytest.approx(shares)
         assert table.only_cold_samples == (cold & (train["cold"] == 1)).sum()
         bins = collections.Counter(
             count.bit_length() - 1 for value, count in collections.Counter(ids).items() if value > 1
         )
         assert list(table.rows_by_count) == [bins[n] for n in range(max(bins) + 1)]
-    assert (report.half_budget.rows, report.double_budget.rows) == (
-        report.chosen.rows // 2,
-        report.chosen.rows * 2,
-    )
+    assert (report.half_budget.rows, report.double_budget.rows) == (report.chosen.rows // 2, report.chosen.rows * 2)
     assert (
         report.clipped_values["I2"]
         == sum(line.split("\t")[2].startswith("-") for line in log.read_text().splitlines())
@@ -89,8 +78,7 @@ class Tags(html.parser.HTMLParser):
 def test_the_page_opens_with_the_answer_and_needs_no_network(dataset):
     page, report = (dataset / "report/coverage.html").read_text(), Coverage.load(dataset)
     shares = [
-        f"{point.hot_samples:.1%}"
-        for point in (report.chosen, report.half_budget, report.chosen, report.double_budget)
+        f"{point.hot_samples:.1%}" for point in (report.chosen, report.half_budget, report.chosen, report.double_budget)
     ]
     assert re.findall(r"<(?:em|strong)>(.*?)<", page) == shares
     assert not Tags(page).attributes & {"src", "href"}
@@ -102,17 +90,12 @@ def test_names_stay_text(lines, tmp_path):
     path = tmp_path / "<img src=x onerror=alert(1)>{{7}}.tsv"
     names = ["label", *(f"I{n}" for n in range(1, 14)), *(f"C{n}" for n in range(1, 27)), "<script>"]
     path.write_text(
-        "".join(
-            f"{line}\n"
-            for line in ["\t".join(names), *(f"{line}\t" for line in ("<iframe>" + lines[0], *lines))]
-        )
+        "".join(f"{line}\n" for line in ["\t".join(names), *(f"{line}\t" for line in ("<iframe>" + lines[0], *lines))])
     )
     preprocess(path, tmp_path / "out", on_bad_row="skip")
     tags = Tags((tmp_path / "out/report/coverage.html").read_text())
     assert not tags.names & {"img", "script", "iframe"}
-    assert all(
-        text in tags.text for text in (path.name, "<script>", "<iframe>", "The budget holds every row")
-    )
+    assert all(text in tags.text for text in (path.name, "<script>", "<iframe>", "The budget holds every row"))
     assert not (tmp_path / "out/train/cold").exists()
 
 

@@ -34,9 +34,7 @@ def stamps(folder):
 def chunks_saved(monkeypatch):
     saved, real = [], parse.save_chunk
     monkeypatch.setattr(
-        parse,
-        "save_chunk",
-        lambda batch, location, **rest: saved.append(location) or real(batch, location, **rest),
+        parse, "save_chunk", lambda batch, location, **rest: saved.append(location) or real(batch, location, **rest)
     )
     return saved
 
@@ -45,19 +43,7 @@ def chunks_saved(monkeypatch):
 def test_killed_in_every_stage_in_turn(log, tmp_path):
     """Each attempt goes on from the last and is killed further on. No finished task may be done again."""
     preprocess(log, tmp_path / "undisturbed", **killed.OPTIONS)
-    stages = [
-        "parse",
-        "count",
-        "limit",
-        "score",
-        "draw",
-        "route",
-        "sort",
-        "remap",
-        "vocabulary",
-        "search 1",
-        "write",
-    ]
+    stages = ["parse", "count", "limit", "score", "draw", "route", "sort", "remap", "vocabulary", "search 1", "write"]
     work, before = tmp_path / ".out.hotset-work", {}
     for stage, receipts in [*((stage, 2) for stage in stages), ("manifest.json", 0)]:
         command = [sys.executable, "-m", "tests.pipeline.killed", stage, str(receipts), log, tmp_path / "out"]
@@ -147,9 +133,7 @@ def test_a_finished_dataset(log, tmp_path, capsys, chunks_saved):
 
 
 @pytest.mark.parametrize("renames_before_failing", [0, 1, 2, 3, 99])
-def test_overwrite_keeps_what_hotset_did_not_write(
-    log, dataset, tmp_path, monkeypatch, renames_before_failing
-):
+def test_overwrite_keeps_what_hotset_did_not_write(log, dataset, tmp_path, monkeypatch, renames_before_failing):
     out, real, done = shutil.copytree(dataset, tmp_path / "out"), os.rename, []
     theirs = {"notes.txt": b"a", "report/mine.html": b"b", "runs/1/weights": b"c"}
     for name, content in theirs.items():
@@ -206,16 +190,12 @@ def test_a_local_run_opens_no_port(log, tmp_path, monkeypatch):
         return {c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN}
 
     before = listening()
-    monkeypatch.setattr(
-        parse, "save_chunk", lambda *a, **k: ports.append(listening() - before) or real(*a, **k)
-    )
+    monkeypatch.setattr(parse, "save_chunk", lambda *a, **k: ports.append(listening() - before) or real(*a, **k))
     preprocess(log, tmp_path / "out")
     assert ports == [set()]
 
 
-def test_a_larger_scale_outlives_a_change_of_memory(
-    log, dataset, tmp_path, monkeypatch, capsys, chunks_saved
-):
+def test_a_larger_scale_outlives_a_change_of_memory(log, dataset, tmp_path, monkeypatch, capsys, chunks_saved):
     monkeypatch.setattr(resources, "_CELLS_PER_SCALE", 1000)
     with pytest.raises(SettingsError, match="reserved rows"):
         preprocess(log, tmp_path / "out", hot_budget="0.1%", workers=2, memory="2GiB")

@@ -35,18 +35,13 @@ def test_labels_can_be_learnt(generated):
     clicks, scores = np.array(label) == "1", np.zeros(37_139)
     for ids in features[13:]:
         codes = np.unique(ids, return_inverse=True)[1]
-        sums, counts = (
-            np.bincount(codes[:100_000], weights, codes.max() + 1) for weights in (clicks[:100_000], None)
-        )
+        sums, counts = (np.bincount(codes[:100_000], weights, codes.max() + 1) for weights in (clicks[:100_000], None))
         scores += ((sums + 20 * clicks.mean()) / (counts + 20))[codes[100_000:]]
     assert roc_auc_score(clicks[100_000:], scores) > 0.65
 
 
 def test_it_resembles_the_real_sample(generated, samples):
-    ours, real = (
-        columns(generated),
-        columns(gzip.decompress((samples / "criteo_kaggle_137k.tsv.gz").read_bytes())),
-    )
+    ours, real = (columns(generated), columns(gzip.decompress((samples / "criteo_kaggle_137k.tsv.gz").read_bytes())))
     assert ours[0].count("1") == pytest.approx(real[0].count("1"), rel=0.05)
     for index in range(1, 40):
         mine, theirs = collections.Counter(ours[index]), collections.Counter(real[index])
@@ -57,7 +52,5 @@ def test_it_resembles_the_real_sample(generated, samples):
             continue
         assert len(mine) == pytest.approx(len(theirs), rel=0.12, abs=5), index
         for top in (1, 100):
-            shares = [
-                sum(count for _, count in found.most_common(top)) / found.total() for found in (mine, theirs)
-            ]
+            shares = [sum(count for _, count in found.most_common(top)) / found.total() for found in (mine, theirs)]
             assert shares[0] == pytest.approx(shares[1], abs=0.05), index

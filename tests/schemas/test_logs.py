@@ -22,14 +22,8 @@ def test_built_in_schemas(name, dense, tables):
         ([LABEL, USER, USER.replace("user", "USER")], "used twice"),
         ([LABEL, USER.replace("user", "row")], "reserved"),
         ([LABEL, USER.replace("user", "Label")], "reserved"),
-        *(
-            ([LABEL, USER.replace("user", name)], "unsafe")
-            for name in ("..", "a/b", "a=b", "<b>", "", "x" * 200)
-        ),
-        (
-            [LABEL, USER.replace("string", "text")],
-            "takes a type of 'string' or 'hex' or 'integer', not 'text'",
-        ),
+        *(([LABEL, USER.replace("user", name)], "unsafe") for name in ("..", "a/b", "a=b", "<b>", "", "x" * 200)),
+        ([LABEL, USER.replace("string", "text")], "takes a type of 'string' or 'hex' or 'integer', not 'text'"),
         ([LABEL, USER.replace("type", "kind")], "'kind' is not one of the keys"),
         ([LABEL, USER, '{name = "x", role = "dense"}'], "takes a transform"),
         ([LABEL, USER, '{role = "ignore"}'], r"columns\[2\].name is missing"),
