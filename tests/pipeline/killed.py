@@ -1,4 +1,4 @@
-"""`python -m tests.pipeline.killed STAGE RECEIPTS LOG OUT`: a miniature run that gets SIGKILL partway through a stage."""
+"""`python -m tests.pipeline.killed STAGE RECEIPTS LOG OUT`: a small run that gets SIGKILL within a stage."""
 
 import os
 import signal
