@@ -59,9 +59,9 @@ class Run(Runner):
         else:
             raise self._too_small(resources.PROCESS_BYTES, "--memory")
         save_receipt(location, self.geometry)
-        threads = f"{self.executor.threads} thread{'s' * (self.executor.threads > 1)}"
+        workers = f"{self.executor.threads} thread{'s' * (self.executor.threads > 1)}"
         self.progress.note(
-            f"Working with {threads}. Expect a dataset of about {format_bytes(dataset_bytes)}, "
+            f"Working with {workers}. Expect a dataset of about {format_bytes(dataset_bytes)}, "
             f"and {format_bytes(scratch_bytes)} in {self.scratch_root} meanwhile."
         )
         for warning in resources.check_disk({self.scratch_root: scratch_bytes, self.dataset: dataset_bytes}):
