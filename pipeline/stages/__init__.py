@@ -1,1 +1,1 @@
-"""The stages, in the order in which `hotset.pipeline.preprocessing` lists them. docs/design.md draws the flow."""
+"""The stages, in the order in which `hotset.pipeline.preprocessing` lists them. See docs/design.md."""

@@ -56,7 +56,7 @@ def lexical_order(columns: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
     """The stable order by 64-bit integer columns, the first deciding first.
 
     A radix sort with digits of some 40 bits: each is packed above its position and given to NumPy's SIMD sort.
-    That takes about a third of the time of Polars' sort by several columns.
+    That takes less than half the time of Polars' sort by several columns.
     """
     size = len(columns[0])
     order, positions, low_bits = np.arange(size), np.arange(size, dtype=np.uint64), size.bit_length()

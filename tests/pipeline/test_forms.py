@@ -166,7 +166,7 @@ def test_apply_takes_the_unlabelled_member_of_kaggles_archive(lines, clean, tmp_
 
 
 def as_clean_lines(path):
-    """A real file's lines, put right by hand."""
+    """A real file's lines, put right without hotset."""
     if path.suffix == ".parquet":
         return ["\t".join(row.values()) for row in pq.read_table(path).to_pylist()]
     rows = [line.split("," if path.suffix == ".csv" else "\t") for line in path.read_text().splitlines()]
