@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from hotset.schemas import DatasetError, Manifest, SettingsError, layout, storage
 from hotset.schemas.manifest import Shard
-from hotset.schemas.shards import ROW_GROUP_SAMPLES, as_numpy, open_parquet
+from hotset.schemas.shards import ROW_GROUP_SAMPLES, as_numpy, by_part, open_parquet
 
 _DLRM_TRAINING_DAYS = 6
 _ORDER_NOTE = "This format has no hot and cold shards: samples are merged, in the order of the log."
@@ -71,11 +71,8 @@ class _Source:
 
     def parts(self, split: str, columns: Sequence[str]) -> Iterator[pa.Table]:
         """A part's hot and cold shard cover the same rows, so to sort each pair is to sort the split."""
-        pairs: dict[str, list[Shard]] = {}
-        for shard in self.manifest.shards_of(split):
-            pairs.setdefault(shard.path.rpartition("/")[2], []).append(shard)
-        for name in sorted(pairs, key=lambda name: (len(name), name)):
-            yield pa.concat_tables(self._read(shard, columns) for shard in pairs[name]).sort_by(layout.ROW)
+        for pair in by_part(self.manifest.shards_of(split)):
+            yield pa.concat_tables(self._read(shard, columns) for shard in pair).sort_by(layout.ROW)
 
     def matrices(self, splits: Sequence[str], columns: Sequence[str]) -> Iterator[NDArray[Any]]:
         for split in splits if columns else ():

@@ -38,10 +38,22 @@ def as_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[array.offset :]
 
 
+def by_part(shards: Sequence[Shard]) -> list[list[Shard]]:
+    """A split's shards in order of `row`. The hot and the cold shard of a part cover the same rows, and go together."""
+    parts: dict[str, list[Shard]] = {}
+    for shard in shards:
+        parts.setdefault(shard.path.rpartition("/")[2], []).append(shard)
+    return [parts[name] for name in sorted(parts, key=lambda name: (len(name), name))]
+
+
+def checksum_of(content: bytes | pa.Buffer) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
 def store(dataset: str, path: str, content: pa.Buffer) -> str:
     """Write one of a dataset's files, and return its checksum."""
     storage.write(f"{dataset}/{path}", memoryview(content))
-    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+    return checksum_of(content)
 
 
 class ShardWriter:

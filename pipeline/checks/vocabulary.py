@@ -3,7 +3,7 @@
 import numpy as np
 
 from hotset.pipeline.checks.audit import Audit
-from hotset.pipeline.stages.vocabulary import digest_values, id_space, read_checked
+from hotset.pipeline.stages.vocabulary import digest_values, id_space, read_checked, reserved_rows
 from hotset.schemas import layout
 from hotset.schemas.manifest import VocabularyPart
 
@@ -42,7 +42,7 @@ def _check_part(audit: Audit, part: VocabularyPart) -> str | None:
     in_order = np.array_equal(ids, np.arange(part.first_id, min(part.first_id + part.rows, len(stated))))
     if not audit.expect(in_order and (np.diff(ranks) > 0).all(), part.path, "its ids or ranks are out of order"):
         return None
-    reserved = 0 if part.first_id else layout.RESERVED_ROWS
+    reserved = reserved_rows(part)
     nulls_fit = texts.null_count == texts[:reserved].null_count == reserved
     audit.expect(nulls_fit, part.path, "the reserved ids, and no others, must lack a value")
     stated[ids[reserved:]] = counts[reserved:]

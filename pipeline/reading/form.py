@@ -5,6 +5,7 @@ It is detected once for each file, from the first lines. Types come from the sch
 
 import codecs
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +55,7 @@ def detect_text(head: bytes, schema: LogSchema) -> Form | None:
     if len(lines[0]) >= plain.MAX_LINE_BYTES:
         raise BadForm(f"line 1 is longer than the limit of {plain.MAX_LINE_BYTES:,} bytes: it is not a log")
     numbered = enumerate(line.decode(errors="replace").strip("\r\ufeff") for line in lines[: None if whole else -1])
-    filled = dict(pair for _, pair in zip(range(_HEAD_LINES), _filled(numbered), strict=False))
+    filled = dict(itertools.islice(_filled(numbered), _HEAD_LINES))
     if not filled and whole and not text.strip(b' \t,;|"\r\n\x1a' + codecs.BOM_UTF8):
         return None
     if not filled:

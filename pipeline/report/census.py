@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline.report import frequency
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.stages.vocabulary import Vocabulary
-from hotset.schemas import layout
+from hotset.pipeline.stages.vocabulary import Vocabulary, reserved_rows
 from hotset.schemas.manifest import VocabularyPart
 
 COUNT_BINS = 48
@@ -48,7 +47,7 @@ def _census_of_part(context: tuple[Vocabulary, NDArray[np.int64]], part: Vocabul
     vocabulary, ladder = context
     counts, ranks = vocabulary.read(part, "count", "rank")
     cuts = ranks.searchsorted(ladder)
-    reserved = 0 if part.first_id else layout.RESERVED_ROWS
+    reserved = reserved_rows(part)
     distinct, rows = np.unique(counts[reserved:], return_counts=True)
     level = frequency.levels_of(distinct, vocabulary.tables.index(part.table), len(vocabulary.tables))
     levels = np.array([frequency.sum_by(level, amounts, frequency.LEVELS) for amounts in (rows, rows * distinct)])

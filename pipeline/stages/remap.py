@@ -13,7 +13,7 @@ from hotset.pipeline.stages.count import along_links
 from hotset.pipeline.stages.partitions import Exchange, Partition, plan_partitions
 from hotset.pipeline.stages.rank import Ranking
 from hotset.pipeline.stages.samples import REMAP, ChunkSamples
-from hotset.pipeline.stages.vocabulary import Vocabulary
+from hotset.pipeline.stages.vocabulary import Vocabulary, reserved_rows
 from hotset.schemas import layout
 from hotset.schemas.manifest import VocabularyPart
 
@@ -45,7 +45,7 @@ def remap_frozen(run: Run, log: ParsedLog, vocabulary: Vocabulary) -> ChunkSampl
 
 def _index_part(context: tuple[Exchange, Vocabulary], task: tuple[int, VocabularyPart]) -> Chunk:
     (exchange, vocabulary), (index, part) = context, task
-    table, reserved = vocabulary.tables.index(part.table), 0 if part.first_id else layout.RESERVED_ROWS
+    table, reserved = vocabulary.tables.index(part.table), reserved_rows(part)
     column = exchange.log.schema.tables[table]
     known = texts = vocabulary.read(part, "value")[0][reserved:]
     if column.type != "string":

@@ -73,6 +73,11 @@ def write_vocabulary(run: Run, ranking: Ranking, settings: Settings) -> Vocabula
     )
 
 
+def reserved_rows(part: VocabularyPart) -> int:
+    """How many of a part's first rows are reserved ids."""
+    return 0 if part.first_id else layout.RESERVED_ROWS
+
+
 def digest_values(texts: pa.Array) -> str:
     offsets, text = values.text_buffers(texts)
     digest = hashlib.sha256(np.diff(offsets).astype("<u4").data)
@@ -83,7 +88,7 @@ def digest_values(texts: pa.Array) -> str:
 def id_space(digests: Iterable[tuple[VocabularyPart, str]]) -> str:
     """A digest of which value has which id, whatever library wrote the files."""
     facts = [(part.table, part.first_id, digest) for part, digest in digests]
-    return f"sha256:{hashlib.sha256(records.dumps(facts).encode()).hexdigest()}"
+    return shards.checksum_of(records.dumps(facts).encode())
 
 
 def _write_part(context: tuple[Ranking, Settings, str], task: tuple[int, int, int, int]) -> _Written:
@@ -139,7 +144,7 @@ def read_checked(dataset: str, file: File) -> bytes:
         content = storage.read(location)
     except FileNotFoundError:
         raise DatasetError(f"{location} is missing, though the manifest lists it.") from None
-    if f"sha256:{hashlib.sha256(content).hexdigest()}" != file.checksum:
+    if shards.checksum_of(content) != file.checksum:
         raise DatasetError(f"{location} is damaged: its checksum is not the one in the manifest.")
     return content
 

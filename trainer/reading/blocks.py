@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hotset.schemas import DatasetError, Manifest, layout
 from hotset.schemas.manifest import Shard
-from hotset.schemas.shards import as_numpy, open_parquet, shard_schema
+from hotset.schemas.shards import as_numpy, by_part, open_parquet, shard_schema
 from hotset.trainer.reading import kernels
 from hotset.trainer.reading.batch import Batch
 
@@ -26,10 +26,7 @@ _THREAD_NAME = "hotset-reader"
 
 def plan(shards: Sequence[Shard], block_samples: int, seed: list[int] | None) -> list[list[Shard]]:
     """Group shards into blocks. A hot and a cold shard of one part cover the same rows, and stay together."""
-    by_part: dict[str, list[Shard]] = {}
-    for shard in shards:
-        by_part.setdefault(shard.path.rpartition("/")[2], []).append(shard)
-    parts = [by_part[name] for name in sorted(by_part, key=lambda name: (len(name), name))]
+    parts = by_part(shards)
     if seed is not None:
         parts = [parts[i] for i in np.random.default_rng(seed).permutation(len(parts))]
     blocks: list[list[Shard]] = []
