@@ -1,4 +1,4 @@
-"""Runs the Python blocks of docs/recipes.md, and checks what they leave behind."""
+"""Runs the Python blocks of docs/recipes.md, today's and the release's, and checks what they leave behind."""
 
 import re
 from pathlib import Path
@@ -10,15 +10,25 @@ from hotset.schemas import Manifest
 from hotset.trainer import ShardReader, to_torchrec
 from tests.trainer.generated import matrix, read_split
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-RECIPES = dict(re.findall(r"^#+ ([^\n]+)\n\n```python\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
+PAGES = {
+    "today": Path(__file__).parents[2] / "docs/recipes.md",
+    "release": Path(__file__).parents[1] / "fixtures/release-0.1.0/recipes.md",
+}
 
 
-def follow(title, dataset):
-    pytest.importorskip("torch").manual_seed(0)
-    names = {"DATASET": str(dataset)}
-    exec(RECIPES[title], names)
-    return names
+def recipes_of(page):
+    return dict(re.findall(r"^#+ ([^\n]+)\n\n```python\n(.*?)```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL))
+
+
+@pytest.fixture(params=PAGES)
+def follow(request):
+    def run(title, dataset):
+        pytest.importorskip("torch").manual_seed(0)
+        names = {"DATASET": str(dataset)}
+        exec(recipes_of(request.param)[title], names)
+        return names
+
+    return run
 
 
 def assert_learnt(losses, dataset):
@@ -26,24 +36,25 @@ def assert_learnt(losses, dataset):
     assert np.mean(losses[-15:-1]) < -rate * np.log(rate) - (1 - rate) * np.log(1 - rate), "the best constant"
 
 
-def test_every_recipe_has_a_test():
+@pytest.mark.parametrize("page", PAGES)
+def test_every_recipe_has_a_test(page):
     tested = set(re.findall(r'follow\("(.*?)"', Path(__file__).read_text()))
-    assert tested == set(RECIPES)
-    assert len(RECIPES) == PAGE.count("```python")
+    assert tested >= set(recipes_of(page))
+    assert len(recipes_of(page)) == PAGES[page].read_text().count("```python")
 
 
-def test_plain_pytorch(dataset):
+def test_plain_pytorch(follow, dataset):
     assert_learnt(follow("Plain PyTorch", dataset)["losses"], dataset)
 
 
-def test_resuming_and_data_loader(dataset):
+def test_resuming_and_data_loader(follow, dataset):
     names = follow("Resuming, and DataLoader", dataset)
     rows = [row for batch in (names["first"], *names["rest"]) for row in batch.rows]
     assert len(rows) == len(set(rows)) == pytest.approx(6000, abs=1)
     assert names["samples"] == 12_000
 
 
-def test_own_model_with_skipping(dataset):
+def test_own_model_with_skipping(follow, dataset):
     names = follow("Your model, with our embedding layer and skipping", dataset)
     torch, (batch,) = names["torch"], ShardReader(dataset, "test", order="mixed")
     vectors = names["embedding"](batch.ids).flatten(1)
@@ -53,7 +64,7 @@ def test_own_model_with_skipping(dataset):
     assert names["skipper"].report()["samples_skipped"] > 500
 
 
-def test_torchrec_trains_its_own_dlrm(dataset, need):
+def test_torchrec_trains_its_own_dlrm(follow, dataset, need):
     need("torchrec")
     assert_learnt(follow("TorchRec", dataset)["losses"], dataset)
 
@@ -86,7 +97,7 @@ def test_torchrec_reads_our_export(dataset, need, tmp_path):
         np.testing.assert_array_equal(np.concatenate([batch.labels for batch in batches]), table["label"])
 
 
-def test_hugging_face_finds_the_three_splits(dataset, need):
+def test_hugging_face_finds_the_three_splits(follow, dataset, need):
     need("datasets")
     splits = follow("Hugging Face datasets", dataset)["splits"]
     assert list(splits) == ["train", "validation", "test"]
@@ -94,7 +105,7 @@ def test_hugging_face_finds_the_three_splits(dataset, need):
         assert split.data.table.sort_by("row").to_pydict() == read_split(dataset, name).to_pydict()
 
 
-def test_polars(dataset):
+def test_polars(follow, dataset):
     pytest.importorskip("polars")
     rates = follow("Polars", dataset)["click_rates"]
     assert rates["samples"].to_list() == rates["count"].to_list()
@@ -103,5 +114,5 @@ def test_polars(dataset):
     )
 
 
-def test_pyarrow(dataset):
+def test_pyarrow(follow, dataset):
     assert follow("PyArrow", dataset)["test"]["row"].to_pylist() == list(range(13_000, 14_000))

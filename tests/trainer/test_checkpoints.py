@@ -129,8 +129,9 @@ def test_tables_in_many_files_save_as_plain_arrays(dataset, tmp_path, monkeypatc
         save_tables(tmp_path, tmp_path / "tables")
 
 
-def test_the_first_format_opens_whole(dataset, tmp_path):
-    """The fixture is `half_done` as the first release wrote it. It must never be regenerated."""
+def test_the_first_format_opens_whole(tmp_path):
+    """The fixture is `half_done` and its dataset, as the first release wrote them. They must never be regenerated."""
+    dataset = FIXTURE / "dataset"
     run = shutil.copytree(FIXTURE, tmp_path / "run")
     saved = checkpoint.read_index(run)
     assert {name.split("/")[0] for name in tensors_of(run)} == {"model", "optimizer", "rows", "skipper"}
@@ -138,7 +139,8 @@ def test_the_first_format_opens_whole(dataset, tmp_path):
     expected = json.loads((FIXTURE / "first-predictions.json").read_text())
     np.testing.assert_allclose(pq.read_table(tmp_path / "scores")["probability"][:8], expected, atol=1e-5)
     metrics = fit(dataset, run, saved.settings, resume=True)
-    assert metrics["samples_trained"] > saved.samples_trained
+    assert not [note for note in metrics["notes"] if "starts over" in note or "warms up again" in note]
+    assert metrics["samples_trained"] + metrics["samples_skipped"] == 2000
     assert metrics["skipping"]["history"][0] == json.loads(saved.skipper)["history"][0]
 
 
