@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from hotset.schemas import HotsetError
 from hotset.trainer.errors import RunError
-from hotset.trainer.reading.batch import Batch
-from hotset.trainer.reading.reader import ShardReader
+from hotset.trainer.reader.batch import Batch
+from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings, Skipping
 
 if TYPE_CHECKING:
+    from hotset.trainer.adapters import to_dlrm, to_torchrec, torchrec_tables
     from hotset.trainer.embedding.layer import HotEmbedding
-    from hotset.trainer.reading.adapters import to_dlrm, to_torchrec, torchrec_tables
-    from hotset.trainer.reading.dataset import ShardDataset
-    from hotset.trainer.serving import predict, save_tables
+    from hotset.trainer.loading import ShardDataset
+    from hotset.trainer.predicting import predict, save_tables
     from hotset.trainer.skipping.skipper import Skipper
     from hotset.trainer.training.loop import fit
 
@@ -39,14 +39,14 @@ __all__ = [
 
 _HOMES = {
     "HotEmbedding": "embedding.layer",
-    "ShardDataset": "reading.dataset",
+    "ShardDataset": "loading",
     "Skipper": "skipping.skipper",
     "fit": "training.loop",
-    "predict": "serving",
-    "save_tables": "serving",
-    "to_dlrm": "reading.adapters",
-    "to_torchrec": "reading.adapters",
-    "torchrec_tables": "reading.adapters",
+    "predict": "predicting",
+    "save_tables": "predicting",
+    "to_dlrm": "adapters",
+    "to_torchrec": "adapters",
+    "torchrec_tables": "adapters",
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any name

@@ -20,7 +20,7 @@ import typer
 
 from hotset.trainer import Settings, Skipper, Skipping, fit
 from hotset.trainer.skipping import skipper
-from hotset.trainer.training.run import Run
+from hotset.trainer.training.state import Run
 
 METHODS = {
     "stale": {},

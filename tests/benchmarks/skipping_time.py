@@ -17,7 +17,7 @@ from unittest import mock
 import typer
 
 from hotset.trainer import Settings, Skipping, fit
-from hotset.trainer.training.run import Run
+from hotset.trainer.training.state import Run
 
 TURN_SECONDS = {"off": 1.0, "stale": 0.8}  # so that both end at about the same time
 

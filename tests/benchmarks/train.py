@@ -19,9 +19,9 @@ from torch import nn
 
 from hotset.trainer import Settings, ShardReader, Skipping, fit
 from hotset.trainer import device as devices
+from hotset.trainer.models import dlrm as model
 from hotset.trainer.settings import learning_rate
-from hotset.trainer.training import model
-from hotset.trainer.training.run import Run
+from hotset.trainer.training.state import Run
 from hotset.trainer.training.step import Step
 from tests.trainer.generated import write_kaggle_like
 

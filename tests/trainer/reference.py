@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from hotset.trainer import HotEmbedding, Settings, Skipping
+from hotset.trainer.models import dlrm as model
 from hotset.trainer.settings import learning_rate
-from hotset.trainer.training import checkpoint, model
+from hotset.trainer.training import checkpoint
 
 OFF = Skipping(mode="off")
 

@@ -6,7 +6,7 @@ import torch
 
 from hotset.schemas import Manifest, SettingsError
 from hotset.trainer import RunError, ShardReader, fit
-from hotset.trainer.reading.batch import concatenate
+from hotset.trainer.reader.batch import concatenate
 from hotset.trainer.training import checkpoint
 from hotset.trainer.training.ranks import Ranks
 from tests.trainer.reference import (

@@ -6,7 +6,7 @@ import torch
 
 from hotset.schemas import DatasetError, Manifest, SettingsError
 from hotset.trainer import HotEmbedding, RunError, ShardReader
-from hotset.trainer.embedding import placement as placements
+from hotset.trainer.embedding import tables as placements
 from tests.trainer.generated import write_dataset
 from tests.trainer.reference import assert_same_to_rounding, plain_lookup, plain_optimizer, plain_tables
 from tests.trainer.test_placements import DEVICES, PLACEMENTS

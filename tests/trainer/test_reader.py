@@ -10,8 +10,8 @@ from torch.utils.data import DataLoader
 
 from hotset.schemas import DatasetError, Manifest, SettingsError
 from hotset.trainer import ShardDataset, ShardReader, to_dlrm
-from hotset.trainer.reading import kernels
-from hotset.trainer.reading.batch import concatenate
+from hotset.trainer.reader import kernels
+from hotset.trainer.reader.batch import concatenate
 from tests.trainer.generated import matrix, read_split, write_dataset
 from tests.trainer.reference import finished, python
 

@@ -8,7 +8,7 @@ import torch
 
 from hotset.schemas import Manifest, SettingsError
 from hotset.trainer import Batch, HotEmbedding, ShardReader, Skipper, Skipping, fit
-from hotset.trainer.reading.batch import concatenate
+from hotset.trainer.reader.batch import concatenate
 from hotset.trainer.skipping import threshold
 from hotset.trainer.skipping.drift import MAX_AGE
 from tests.trainer.generated import write_dataset

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from hotset.schemas import Manifest
 from hotset.trainer import device as devices
 from hotset.trainer.embedding.numbering import Numbering
-from hotset.trainer.embedding.placement import Placement
 from hotset.trainer.embedding.staging import DeviceBatch, Stager
+from hotset.trainer.embedding.tables import Placement
 from hotset.trainer.errors import RunError
-from hotset.trainer.reading.batch import Batch
+from hotset.trainer.reader.batch import Batch
 from hotset.trainer.settings import PLACEMENTS, at_least, learning_rate, one_of
 
 _PIECE_ROWS = 1 << 18

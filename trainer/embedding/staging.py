@@ -21,9 +21,9 @@ from torch import Tensor
 
 from hotset.schemas import SettingsError
 from hotset.trainer.device import Transfer
-from hotset.trainer.embedding.placement import Placement
 from hotset.trainer.embedding.store import Store
-from hotset.trainer.reading.batch import Batch
+from hotset.trainer.embedding.tables import Placement
+from hotset.trainer.reader.batch import Batch
 
 _NO_ROWS = np.empty(0, np.int64)
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hotset.trainer.embedding.placement import Placement
+from hotset.trainer.embedding.tables import Placement
 
 MAX_AGE = 4
 """A drift holds for this many measurements. A row that none of them could measure wakes up."""

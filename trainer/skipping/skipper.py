@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hotset.schemas import SettingsError, records
 from hotset.trainer.embedding.layer import HotEmbedding
-from hotset.trainer.reading.batch import Batch, concatenate
+from hotset.trainer.reader.batch import Batch, concatenate
 from hotset.trainer.settings import Skipping, at_least
 from hotset.trainer.skipping import threshold as thresholds
 from hotset.trainer.skipping.drift import Drift

@@ -16,13 +16,13 @@ from typing import Any
 from hotset.schemas import SettingsError, storage
 from hotset.trainer import device as devices
 from hotset.trainer.errors import RunError
-from hotset.trainer.reading.batch import Batch
+from hotset.trainer.reader.batch import Batch
 from hotset.trainer.settings import Settings
 from hotset.trainer.training import checkpoint, order, summary
 from hotset.trainer.training.journal import Journal, claimed
 from hotset.trainer.training.metrics import Probe
 from hotset.trainer.training.ranks import joined, launched
-from hotset.trainer.training.run import Run, check_resumable, training_reader
+from hotset.trainer.training.state import Run, check_resumable, training_reader
 
 _MIN_STEPS_PER_CHECK = 16
 _DISK_BYTES_PER_SECOND = 300e6  # a guess at a checkpoint's cost, until one has been timed

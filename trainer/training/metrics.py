@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from hotset.schemas import Manifest, storage
 from hotset.trainer.embedding.layer import HotEmbedding
-from hotset.trainer.reading.batch import Batch
-from hotset.trainer.reading.reader import ShardReader
-from hotset.trainer.training.model import DLRM
+from hotset.trainer.models.dlrm import DLRM
+from hotset.trainer.reader.batch import Batch
+from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.training.ranks import Ranks
 
 EVALUATION_BATCH = 4096

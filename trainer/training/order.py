@@ -5,8 +5,8 @@ import math
 from collections.abc import Generator
 from dataclasses import dataclass
 
-from hotset.trainer.reading.batch import Batch
-from hotset.trainer.reading.reader import ShardReader
+from hotset.trainer.reader.batch import Batch
+from hotset.trainer.reader.reader import ShardReader
 
 
 @dataclass(kw_only=True)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hotset.trainer.errors import RunError
-from hotset.trainer.reading.batch import Batch, concatenate
+from hotset.trainer.reader.batch import Batch, concatenate
 
 T = TypeVar("T")
 

@@ -16,8 +16,8 @@ from hotset.trainer.device import capture
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.embedding.staging import DeviceBatch
 from hotset.trainer.embedding.store import descend
+from hotset.trainer.models.dlrm import DLRM
 from hotset.trainer.settings import Settings
-from hotset.trainer.training.model import DLRM
 from hotset.trainer.training.ranks import Ranks
 
 

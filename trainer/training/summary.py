@@ -9,7 +9,7 @@ from hotset.trainer import device as devices
 from hotset.trainer.errors import RunError
 from hotset.trainer.training.journal import Journal
 from hotset.trainer.training.metrics import evaluate, held_out
-from hotset.trainer.training.run import Run
+from hotset.trainer.training.state import Run
 
 _SHORTFALL = 0.03
 

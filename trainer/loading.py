@@ -7,8 +7,8 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from hotset.schemas import SettingsError
-from hotset.trainer.reading.batch import Batch
-from hotset.trainer.reading.reader import ShardReader
+from hotset.trainer.reader.batch import Batch
+from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import at_least
 
 

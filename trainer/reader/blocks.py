@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from hotset.schemas import DatasetError, Manifest, layout
 from hotset.schemas.manifest import Shard
 from hotset.schemas.shards import as_numpy, by_part, open_parquet, shard_schema
-from hotset.trainer.reading import kernels
-from hotset.trainer.reading.batch import Batch
+from hotset.trainer.reader import kernels
+from hotset.trainer.reader.batch import Batch
 
 Records = NDArray[np.uint32]
 

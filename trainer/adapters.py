@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hotset.schemas import DatasetError, HotsetError, Manifest
-from hotset.trainer.reading.batch import Batch
+from hotset.trainer.reader.batch import Batch
 
 
 def to_dlrm(batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:

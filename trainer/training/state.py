@@ -15,10 +15,11 @@ from hotset.schemas.shards import open_parquet
 from hotset.trainer import device as devices
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.errors import RunError
-from hotset.trainer.reading.reader import ShardReader
+from hotset.trainer.models import dlrm as model
+from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings, flag
 from hotset.trainer.skipping.skipper import Skipper
-from hotset.trainer.training import checkpoint, model
+from hotset.trainer.training import checkpoint
 from hotset.trainer.training.journal import Journal, writing
 from hotset.trainer.training.order import Position
 from hotset.trainer.training.ranks import Ranks

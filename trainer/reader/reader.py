@@ -16,8 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from hotset.schemas import DatasetError, Manifest, SettingsError, storage
-from hotset.trainer.reading import blocks
-from hotset.trainer.reading.batch import Batch, concatenate
+from hotset.trainer.reader import blocks
+from hotset.trainer.reader.batch import Batch, concatenate
 from hotset.trainer.settings import at_least, one_of
 
 _STATE_VERSION = 1

@@ -10,10 +10,10 @@ from hotset.schemas import layout, storage
 from hotset.schemas.shards import as_arrow
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.errors import RunError
-from hotset.trainer.reading.reader import ShardReader
+from hotset.trainer.models.dlrm import build
+from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.training import checkpoint, metrics
 from hotset.trainer.training.journal import writing
-from hotset.trainer.training.model import build
 
 _PREDICTIONS = pa.schema(
     [pa.field(layout.ROW, pa.int64(), nullable=False), pa.field("probability", pa.float32(), nullable=False)],

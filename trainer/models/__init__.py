@@ -1,0 +1,1 @@
+"""The models above the embedding tables."""
