@@ -1,20 +1,15 @@
-"""Numba, as every kernel here uses it: cached on disk, and without the GIL so that threads use every core."""
+"""How the pipeline's kernels are compiled."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import cast
 
 import numba
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from hotset.schemas.compiling import Function, compiled
 
 
 def kernel(function: Function) -> Function:
     """A kernel allocates nothing, which spares it reference counts: its caller brings the arrays."""
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no folder is writable, so each run compiles
-        return cast(Function, numba.njit(**options)(function))
+    return compiled(function, _nrt=False)
 
 
 def inlined(function: Function) -> Function:

@@ -9,18 +9,19 @@ from torch import Tensor
 
 from hotset.schemas import DatasetError, HotsetError, Manifest
 from hotset.trainer.reader.batch import Batch
+from hotset.trainer.reader.columns import table_numbers
 
 
 def to_dlrm(batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """facebookresearch/dlrm's `(X, lS_o, lS_i, T)`. Dense values are already logged, as its model expects."""
-    ids = _by_table(batch)
+    ids = _by_column(batch)
     offsets = torch.arange(len(batch)).repeat(len(ids), 1)
     return torch.from_numpy(batch.dense), offsets, ids, _labels(batch).unsqueeze(1)
 
 
 def to_torchrec(batch: Batch, manifest: Manifest) -> Any:
     """A `torchrec.datasets.utils.Batch`, whose features are named after the id columns."""
-    ids = _by_table(batch).flatten()
+    ids = _by_column(batch).flatten()
     features = _torchrec("sparse.jagged_tensor").KeyedJaggedTensor(
         keys=manifest.id_columns,
         values=ids,
@@ -33,18 +34,19 @@ def to_torchrec(batch: Batch, manifest: Manifest) -> Any:
 def torchrec_tables(manifest: Manifest, *, embedding_dim: int = 16) -> list[Any]:
     """An `EmbeddingBagConfig` for each table."""
     config = _torchrec("modules.embedding_configs").EmbeddingBagConfig
+    columns = list(zip(manifest.id_columns, table_numbers(manifest), strict=True))
     return [
         config(
             name=table.name,
             num_embeddings=table.num_embeddings,
             embedding_dim=embedding_dim,
-            feature_names=[column],
+            feature_names=[column for column, its_table in columns if its_table == number],
         )
-        for table, column in zip(manifest.tables, manifest.id_columns, strict=True)
+        for number, table in enumerate(manifest.tables)
     ]
 
 
-def _by_table(batch: Batch) -> Tensor:
+def _by_column(batch: Batch) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(batch.ids.T, np.int64))
 
 

@@ -1,5 +1,6 @@
 """A ShardReader behind torch's DataLoader."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,8 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from hotset.schemas import SettingsError
 from hotset.trainer.reader.batch import Batch
-from hotset.trainer.reader.reader import ShardReader
+from hotset.trainer.reader.reader import ShardReader, share_of
+from hotset.trainer.reader.window import WINDOW_SAMPLES
 from hotset.trainer.settings import at_least
 
 
@@ -20,25 +22,21 @@ class ShardDataset(IterableDataset[Any]):
     """
 
     def __init__(self, reader: ShardReader, *, transform: Callable[[Batch], Any] | None = None) -> None:
-        if reader._resuming:
-            raise SettingsError(
-                "A reader's own state does not fit the order of a DataLoader's workers. "
-                "Resume with ShardDataset.set_epoch(epoch, step=...)."
-            )
-        self._reader = reader
+        self._share = share_of(reader)
+        self._steps = len(reader)
         self._transform = transform
         # In shared memory, so that persistent workers see a new epoch.
         self._position = torch.tensor([reader.epoch, 0])
         self._position.share_memory_()  # type: ignore[no-untyped-call]
 
     def __len__(self) -> int:
-        return len(self._reader) - int(self._position[1])
+        return self._steps - int(self._position[1])
 
     def set_epoch(self, epoch: int, *, step: int = 0) -> None:
         """Choose the shuffle, and pass over `step` batches that a loader with as many workers has given."""
         at_least(0, epoch=epoch, step=step)
-        if step > len(self._reader):
-            raise SettingsError(f"step is {step}, but an epoch has {len(self._reader)} steps.")
+        if step > self._steps:
+            raise SettingsError(f"step is {step}, but an epoch has {self._steps} steps.")
         self._position.copy_(torch.tensor([epoch, step]))
 
     def __iter__(self) -> Iterator[Any]:
@@ -46,5 +44,6 @@ class ShardDataset(IterableDataset[Any]):
         worker = get_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
         # A loader asks its workers in turn, and starts with the first wherever the epoch resumes.
-        batches = self._reader._lane(epoch, step, lane=(step + number) % workers, lanes=workers)
+        windows = self._share.lane(epoch, step, (step + number) % workers, workers, WINDOW_SAMPLES)
+        batches = itertools.chain.from_iterable(windows)
         return map(self._transform, batches) if self._transform else batches

@@ -12,6 +12,7 @@ from hotset.schemas import DatasetError, Manifest, SettingsError
 from hotset.trainer import ShardDataset, ShardReader, to_dlrm
 from hotset.trainer.reader import kernels
 from hotset.trainer.reader.batch import concatenate
+from hotset.trainer.reader.reader import share_of
 from tests.trainer.generated import matrix, read_split, write_dataset
 from tests.trainer.reference import finished, python
 
@@ -66,7 +67,8 @@ def test_each_sample_comes_once_and_ranks_keep_step(tmp_path, case):
     kinds, seen = set(), []
     for rank in range(ranks):
         reader = ShardReader(tmp_path, rank=rank, world_size=ranks, **options)
-        lanes = itertools.zip_longest(*(reader._lane(0, 0, lane, workers) for lane in range(workers)))
+        windows = [share_of(reader).lane(0, 0, lane, workers, int(rng.integers(1, 99))) for lane in range(workers)]
+        lanes = itertools.zip_longest(*map(itertools.chain.from_iterable, windows))
         batches = [batch for turn in lanes for batch in turn if batch is not None]
         assert len(batches) == len(reader)
         assert sorted(rows_of(batches)) == sorted(rows_of(reader))
@@ -110,7 +112,7 @@ def test_the_order_depends_on_seed_and_epoch_alone(dataset):
 
 
 def test_every_permutation_is_as_likely():
-    drawn = [tuple(kernels.permutation(3, [seed])) for seed in range(3000)]
+    drawn = [tuple(kernels.shuffled_places(3, [seed])) for seed in range(3000)]
     assert all(420 < drawn.count(order) < 580 for order in itertools.permutations(range(3)))
 
 

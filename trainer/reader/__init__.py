@@ -1,1 +1,1 @@
-"""Shards to batches. Only `dataset` and `adapters` need torch."""
+"""Shards to windows of batches. Nothing here needs torch."""

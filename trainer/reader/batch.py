@@ -1,6 +1,5 @@
-"""The unit that passes from the reader through skipping and staging to the model."""
+"""The samples of one step."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,11 +39,36 @@ class Batch:
         )
 
 
+def take(batch: Batch, chosen: NDArray[np.int64], is_hot: bool) -> Batch:
+    """A copy of some samples. Several times as fast as `batch[chosen]`."""
+    return Batch(
+        dense=batch.dense.take(chosen, axis=0),
+        ids=batch.ids.take(chosen, axis=0),
+        labels=None if batch.labels is None else batch.labels.take(chosen),
+        rows=batch.rows.take(chosen),
+        is_hot=is_hot,
+        weights=None if batch.weights is None else batch.weights.take(chosen),
+    )
+
+
 def concatenate(batches: Sequence[Batch]) -> Batch:
-    """Join batches of one kind, which have weights all or none."""
+    """Join batches of one dataset. The result is of the first one's kind."""
     first = batches[0]
     if len(batches) == 1:
         return first
-    names = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
-    joined: dict[str, Any] = {name: np.concatenate([getattr(b, name) for b in batches]) for name in names}
-    return dataclasses.replace(first, **joined)
+    weights = None
+    if any(batch.weights is not None for batch in batches):
+        weights = np.concatenate([weights_of(batch) for batch in batches])
+    labels = [batch.labels for batch in batches if batch.labels is not None]
+    return Batch(
+        dense=np.concatenate([batch.dense for batch in batches]),
+        ids=np.concatenate([batch.ids for batch in batches]),
+        labels=np.concatenate(labels) if len(labels) == len(batches) else None,
+        rows=np.concatenate([batch.rows for batch in batches]),
+        is_hot=first.is_hot,
+        weights=weights,
+    )
+
+
+def weights_of(batch: Batch) -> NDArray[np.float32]:
+    return np.ones(len(batch), np.float32) if batch.weights is None else batch.weights

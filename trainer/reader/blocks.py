@@ -1,7 +1,6 @@
-"""Shards in, batches out, by way of blocks: whole shards that are decoded, checked and shuffled together."""
+"""Shards in, blocks out: whole shards that are decoded, checked and shuffled together, as one large Batch."""
 
 import contextlib
-import functools
 import itertools
 import threading
 from collections import deque
@@ -17,8 +16,7 @@ from hotset.schemas.manifest import Shard
 from hotset.schemas.shards import as_numpy, by_part, open_parquet, shard_schema
 from hotset.trainer.reader import kernels
 from hotset.trainer.reader.batch import Batch
-
-Records = NDArray[np.uint32]
+from hotset.trainer.reader.columns import table_numbers
 
 _DTYPES = {"row": "int64", "label": "int8", "dense": "float32", "id": "int32"}
 _THREAD_NAME = "hotset-reader"
@@ -50,54 +48,42 @@ class Decoder:
             raise DatasetError(f"The manifest of {self.dataset} is damaged: its columns are not the format's.")
 
     def read(
-        self, blocks: list[list[Shard]], seed: list[int] | None, start: int, stop: int
-    ) -> Generator[tuple[Records, NDArray[np.int64]], None, None]:
-        """Samples `start` to `stop` of the blocks laid end to end: each block's records, and their order.
-
-        One block is decoded while the one before is in use, and then takes its memory.
-        """
+        self, blocks: list[list[Shard]], seed: list[int] | None, start: int, stop: int, is_hot: bool
+    ) -> Generator[Batch, None, None]:
+        """Samples `start` to `stop` of the blocks laid end to end. One is decoded while the one before is in use."""
         sizes = [sum(shard.rows for shard in block) for block in blocks]
-        shape = (max(sizes, default=0), len(self.manifest.tables) + len(self.manifest.dense_columns) + 3)
-        buffers = itertools.cycle([np.empty(shape, np.uint32) for _ in range(2)])
-        pending: deque[tuple[Records, Future[NDArray[np.int64]], slice]] = deque()
+        pending: deque[Future[Batch]] = deque()
         with _threads(self.threads) as pool, _threads(1) as ahead:
             for number, (low, high) in enumerate(itertools.pairwise(itertools.accumulate([0, *sizes]))):
                 if max(low, start) < min(high, stop):
-                    records = next(buffers)[: high - low]
-                    job = ahead.submit(self._fill, records, blocks[number], seed and [*seed, number + 1], pool)
-                    pending.append((records, job, slice(max(start - low, 0), stop - low)))
+                    wanted = slice(max(start - low, 0), stop - low)
+                    block_seed = seed and [*seed, number + 1]
+                    pending.append(ahead.submit(self._block, blocks[number], block_seed, wanted, is_hot, pool))
                 while len(pending) > (1 if high < stop else 0):
-                    records, job, wanted = pending.popleft()
-                    yield records, job.result()[wanted]
+                    yield pending.popleft().result()
 
-    def unpack(self, records: Records, chosen: NDArray[np.int64], is_hot: bool) -> Batch:
-        samples, tables = len(chosen), len(self.manifest.tables)
-        ids, dense = np.empty((samples, tables), np.int32), np.empty((samples, self._dense), np.float32)
-        labels, rows = np.empty(samples, np.float32), np.empty(samples, np.int64)
-        kernels.gather(records, chosen, ids, dense, labels, rows)
-        return Batch(dense=dense, ids=ids, labels=labels if self._labelled else None, rows=rows, is_hot=is_hot)
+    def blank(self, samples: int, is_hot: bool) -> Batch:
+        return Batch(
+            dense=np.empty((samples, len(self.manifest.dense_columns)), np.float32),
+            ids=np.empty((samples, len(self.manifest.id_columns)), np.int32),
+            labels=np.empty(samples, np.float32) if self.manifest.labelled else None,
+            rows=np.empty(samples, np.int64),
+            is_hot=is_hot,
+        )
 
-    @functools.cached_property
-    def _dense(self) -> int:
-        return len(self.manifest.dense_columns)
-
-    @functools.cached_property
-    def _labelled(self) -> bool:
-        return self.manifest.labelled
-
-    def _fill(self, records: Records, shards: list[Shard], seed: list[int] | None, pool: Executor) -> NDArray[np.int64]:
-        jobs, first = [], 0
-        for shard in shards:
-            for group, samples in enumerate(self._group_sizes(shard)):
-                if samples:
-                    jobs.append(pool.submit(self._decode, shard, group, records[first : first + samples]))
-                first += samples
-        order = None if seed is None else kernels.permutation(len(records), seed)
+    def _block(self, shards: list[Shard], seed: list[int] | None, wanted: slice, is_hot: bool, pool: Executor) -> Batch:
+        groups = [(shard, group, size) for shard in shards for group, size in enumerate(self._group_sizes(shard))]
+        block = self.blank(sum(shard.rows for shard in shards), is_hot)
+        places = self._places_by_row(shards) if seed is None else kernels.shuffled_places(len(block), seed)
+        jobs = []
+        first = 0
+        for shard, group, size in groups:
+            if size:
+                jobs.append(pool.submit(self._decode, shard, group, places[first : first + size], block))
+            first += size
         for job in jobs:
             job.result()
-        if order is None:
-            return np.argsort(records[:, -2:].copy().view(np.int64)[:, 0], kind="stable")
-        return order
+        return block[wanted]
 
     def _group_sizes(self, shard: Shard) -> list[int]:
         with open_parquet(self.dataset, shard) as parquet:
@@ -107,21 +93,37 @@ class Decoder:
             raise self._damaged(shard, "its columns or row groups are not those of the manifest")
         return sizes
 
-    def _decode(self, shard: Shard, group: int, records: Records) -> None:
+    def _places_by_row(self, shards: list[Shard]) -> NDArray[np.int32]:
+        rows = []
+        for shard in shards:
+            with open_parquet(self.dataset, shard) as parquet:
+                rows.append(as_numpy(parquet.read([layout.ROW], use_threads=False)[layout.ROW]))
+            if len(rows[-1]) != shard.rows:
+                raise self._damaged(shard, f"its {layout.ROW} column is incomplete")
+        order = np.argsort(np.concatenate(rows), kind="stable")
+        places = np.empty(len(order), np.int32)
+        places[order] = np.arange(len(order))
+        return places
+
+    def _decode(self, shard: Shard, group: int, places: NDArray[np.int32], block: Batch) -> None:
+        manifest = self.manifest
         with open_parquet(self.dataset, shard) as parquet:
             table = parquet.read_row_group(group, use_threads=False)
-        if table.num_rows != len(records):
+        if any(len(column) != len(places) for column in table.columns):
             raise self._damaged(shard, f"row group {group} is incomplete")
-        ids = [as_numpy(table[name]).view(np.uint32) for name in self.manifest.id_columns]
-        for column, spec in zip(ids, self.manifest.tables, strict=True):
+        ids = [as_numpy(table[name]).view(np.uint32) for name in manifest.id_columns]
+        for name, column, number in zip(manifest.id_columns, ids, table_numbers(manifest), strict=True):
+            spec = manifest.tables[number]
             limit = spec.hot_rows if shard.kind == "hot" else spec.num_embeddings
             if column.max() >= limit:  # seen as unsigned, a negative id is too large as well
                 found = column.max().view(np.int32)
-                raise self._damaged(shard, f"{spec.name} holds id {found}, but its ids lie below {limit:,}")
-        dense = [as_numpy(table[name]).view(np.uint32) for name in self.manifest.dense_columns]
-        labels = as_numpy(table[layout.LABEL]) if self._labelled else np.zeros(len(records))
-        halves = as_numpy(table[layout.ROW]).view(np.uint32).reshape(-1, 2).T.copy()
-        kernels.transpose([*ids, *dense, labels.astype(np.float32).view(np.uint32), *halves], records)
+                raise self._damaged(shard, f"{name} holds id {found}, but its ids lie below {limit:,}")
+        dense = [as_numpy(table[name]).view(np.uint32) for name in manifest.dense_columns]
+        kernels.scatter(ids, places, block.ids.view(np.uint32))
+        kernels.scatter(dense, places, block.dense.view(np.uint32))
+        block.rows[places] = as_numpy(table[layout.ROW])
+        if block.labels is not None:
+            block.labels[places] = as_numpy(table[layout.LABEL])
 
     def _damaged(self, shard: Shard, cause: str) -> DatasetError:
         return DatasetError(f"{self.dataset}/{shard.path} is damaged: {cause}.")

@@ -1,0 +1,60 @@
+"""Three instructions that Numba has no word for. They take raw addresses, and check nothing."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from hotset.schemas.compiling import compiled
+
+_LINE_BYTES = 64
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy(_: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target, source = (builder.inttoptr(address, cgutils.voidptr_t) for address in arguments[:2])
+        cgutils.raw_memcpy(builder, target, source, arguments[2], itemsize=1)
+
+    return numba.void(numba.int64, numba.int64, numba.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def transpose_four(_: Any, columns: Any, offset: Any, target: Any, width: Any) -> Any:
+    """Read four values from each of four columns, and write them to four records that are `width` apart."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        columns, offset, target, width = arguments
+        vector = ir.VectorType(ir.IntType(32), 4)
+        sources = [builder.add(builder.extract_value(columns, i), offset) for i in range(4)]
+        values = [builder.load(builder.inttoptr(source, vector.as_pointer()), align=4) for source in sources]
+        halves = [ir.Constant(vector, [0, 4, 1, 5]), ir.Constant(vector, [2, 6, 3, 7])]
+        for _ in range(2):  # to interleave twice is to transpose
+            values = [builder.shuffle_vector(values[i], values[i + 2], h) for i in range(2) for h in halves]
+        for value in values:
+            builder.store(value, builder.inttoptr(target, vector.as_pointer()), align=4)
+            target = builder.add(target, width)
+
+    return numba.void(columns, numba.int64, numba.int64, numba.int64), generate
+
+
+@compiled
+def prefetch(address: int, size: int) -> None:
+    """Ask for the cache lines of `size` bytes, so that many scattered ones are on their way at once."""
+    for line in range(address // _LINE_BYTES, (address + size - 1) // _LINE_BYTES + 1):
+        _prefetch_line(line * _LINE_BYTES)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch_line(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = cgutils.voidptr_t
+        number = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        instruction = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        for_reading, keep_near, data = number(0), number(3), number(1)
+        builder.call(instruction, [builder.inttoptr(arguments[0], pointer), for_reading, keep_near, data])
+
+    return numba.void(numba.int64), generate
