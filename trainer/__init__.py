@@ -15,10 +15,10 @@ from hotset.trainer.settings import Settings, Skipping
 if TYPE_CHECKING:
     from hotset.trainer.adapters import to_dlrm, to_torchrec, torchrec_tables
     from hotset.trainer.embedding.layer import HotEmbedding
+    from hotset.trainer.fitting import fit
     from hotset.trainer.loading import ShardDataset
     from hotset.trainer.predicting import predict, save_tables
     from hotset.trainer.skipping.skipper import Skipper
-    from hotset.trainer.training.loop import fit
 
 __all__ = [
     "Batch",
@@ -41,7 +41,7 @@ _HOMES = {
     "HotEmbedding": "embedding.layer",
     "ShardDataset": "loading",
     "Skipper": "skipping.skipper",
-    "fit": "training.loop",
+    "fit": "fitting",
     "predict": "predicting",
     "save_tables": "predicting",
     "to_dlrm": "adapters",

@@ -66,6 +66,7 @@ def fit(
     placement: Annotated[str, _option("Hardware", "Where rows live.", settings.PLACEMENTS)] = Settings.placement,
     device: Annotated[str, _option("Hardware", "auto, cpu, cuda or cuda:N.")] = Settings.device,
     precision: Annotated[str, _option("Hardware", "Of the MLPs.", settings.PRECISIONS)] = Settings.precision,
+    kernels: Annotated[str, _option("Hardware", "Ours, or PyTorch's own.", settings.KERNELS)] = Settings.kernels,
     compile: Annotated[bool, _option("Hardware", "Run the model through torch.compile.")] = False,
     staging_rows: Annotated[int, _option("Hardware", "Cold rows on the device at once.")] = Settings.staging_rows,
 ) -> None:
@@ -93,6 +94,7 @@ def fit(
         placement=placement,
         device=device,
         precision=precision,
+        kernels=kernels,
         compile=compile,
         staging_rows=staging_rows,
     )

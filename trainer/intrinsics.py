@@ -1,4 +1,4 @@
-"""Three instructions that Numba has no word for. They take raw addresses, and check nothing."""
+"""Instructions that Numba has no word for. They take raw addresses, and check nothing."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hotset.schemas.compiling import compiled
+
+LANES = 16
 
 _LINE_BYTES = 64
 
@@ -38,6 +40,25 @@ def transpose_four(_: Any, columns: Any, offset: Any, target: Any, width: Any) -
             target = builder.add(target, width)
 
     return numba.void(columns, numba.int64, numba.int64, numba.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def dot_lanes(_: Any, target: Any, left: Any, right: Any, right_stride: Any, terms: Any) -> Any:
+    """LANES dot products at once: the sum of `left[k] * right[k * right_stride]`, in vectors of LANES floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), LANES)
+        target, left, right = (builder.inttoptr(address, vector.as_pointer()) for address in arguments[:3])
+        right_stride, terms = arguments[3:]
+        total = cgutils.alloca_once_value(builder, ir.Constant(vector, [0.0] * LANES))
+        with cgutils.for_range(builder, terms) as loop:
+            a = builder.load(builder.gep(left, [loop.index]), align=4)
+            b = builder.load(builder.gep(right, [builder.mul(loop.index, right_stride)]), align=4)
+            product = builder.fmul(a, b, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+        builder.store(builder.load(total), target, align=4)
+
+    return numba.void(*[numba.int64] * 5), generate
 
 
 @compiled

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from hotset.schemas import layout, storage
 from hotset.schemas.shards import as_arrow
-from hotset.trainer.embedding.layer import HotEmbedding
+from hotset.trainer.embedding.layer import HotEmbedding, tables_of
 from hotset.trainer.errors import RunError
 from hotset.trainer.models.dlrm import build
 from hotset.trainer.reader.reader import ShardReader
@@ -40,12 +40,12 @@ def predict(
     saved.check_dataset(reader.manifest, folder)
     if storage.exists(target) and not _holds_predictions(target):
         raise RunError(f"{out} exists, and holds no predictions of hotset's. Choose another --out.")
-    # SGD has no state, so the optimiser's is not loaded; and nothing is staged.
+    # SGD has no state, so the optimiser's is not loaded; and nothing is staged or updated.
     embedding = HotEmbedding(
-        reader.manifest, dim=saved.settings.shape.dim, optimizer="sgd", device=device, staging_rows=1
+        reader.manifest, dim=saved.shape.dim, optimizer="sgd", device=device, staging_rows=1, kernels="plain"
     )
-    model = build(reader.manifest, saved.settings)
-    model.load_state_dict(checkpoint.restore(folder, saved, embedding)["model"])
+    model = build(reader.manifest, saved.shape)
+    model.load_state_dict(checkpoint.restore(folder, saved, tables_of(embedding))["model"])
     model.to(embedding.device)
 
     samples, group = 0, []
@@ -67,7 +67,7 @@ def save_tables(run: storage.PathLike, out: storage.PathLike) -> list[Path]:
     """Write each table's weights to `<out>/<table>.npy`, float32 [num_embeddings, dim] in order of id."""
     folder, target = checkpoint.local_folder(run), checkpoint.local_folder(out)
     saved = checkpoint.read_index(folder)
-    paths, dim = [target / f"{table.name}.npy" for table in saved.tables], saved.settings.shape.dim
+    paths, dim = [target / f"{table.name}.npy" for table in saved.tables], saved.shape.dim
     if taken := [path for path in paths if path.exists()]:
         raise RunError(f"{taken[0]} exists. Choose another --out, or remove the tables that are there.")
     pieces = ((name, rows) for name, rows in checkpoint.read_tensors(folder, saved) if name.startswith("rows/"))

@@ -12,16 +12,18 @@ SKIP_MODES = ("stale", "stale-updates", "random", "off")
 SKIP_RULES = ("weighted", "paper")
 DRIFTS = ("max", "l2")
 PRECISIONS = ("tf32", "bf16", "fp32")
+KERNELS = ("auto", "fused", "plain")
 LEARNING_RATES = {"adagrad": 0.01, "sgd": 0.3}
 
 
 @dataclass(frozen=True)
 class Shape:
-    """A DLRM's embedding size, and the hidden layers of its bottom and top MLPs."""
+    """All that makes a DLRM besides its dataset: the embedding size, and the hidden layers of its two MLPs."""
 
     dim: int
     bottom: tuple[int, ...]
     top: tuple[int, ...]
+    layer_norm: bool = False
 
 
 PRESETS = {
@@ -78,6 +80,7 @@ class Settings:
     precision: str = "tf32"
     compile: bool = False
     staging_rows: int = 1 << 19
+    kernels: str = "auto"
 
     def __post_init__(self) -> None:
         one_of("--model", self.model, list(PRESETS))
@@ -85,6 +88,7 @@ class Settings:
         one_of("--order", self.order or ORDERS[0], ORDERS)
         one_of("--placement", self.placement, PLACEMENTS)
         one_of("--precision", self.precision, PRECISIONS)
+        one_of("--kernels", self.kernels, KERNELS)
         counts = ("embedding_dim", "batch_size", "epochs", "checks", "staging_rows")
         at_least(1, **{flag(name): getattr(self, name) for name in counts})
         at_least(0, **{"--seed": self.seed})
@@ -114,7 +118,7 @@ class Settings:
     @property
     def shape(self) -> Shape:
         preset = PRESETS[self.model]
-        return Shape(self.embedding_dim or preset.dim, preset.bottom, preset.top)
+        return replace(preset, dim=self.embedding_dim or preset.dim, layer_norm=self.layer_norm)
 
 
 def learning_rate(optimizer: str, lr: float | None) -> float:

@@ -5,21 +5,37 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from torch import nn
 
-from hotset.trainer import HotEmbedding, Settings, Skipping
-from hotset.trainer.models import dlrm as model
+from hotset.schemas import Manifest
+from hotset.trainer import HotEmbedding, Settings, ShardReader, Skipping, fit
+from hotset.trainer.models.dlrm import build
 from hotset.trainer.settings import learning_rate
 from hotset.trainer.training import checkpoint
 
 OFF = Skipping(mode="off")
+PLACEMENTS = ["staged", "fae", "hybrid", "resident"]
+needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+needs_stand_in = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
+
+
+def quick_kernels(device):
+    """Triton's interpreter takes a tenth of a second for a step, so most tests on the stand-in go without."""
+    return "plain" if device != "cpu" and os.environ.get("TRITON_INTERPRET") else "fused"
 
 
 def small(**changes):
     """Quick settings. The last hot and the last cold batch of the shared dataset are short."""
     defaults = {"model": "small", "embedding_dim": 4, "batch_size": 24, "order": "interleaved"}
-    return Settings(**{**defaults, "device": "cpu", "precision": "fp32", **changes})
+    kernels = quick_kernels(changes.get("device", "cpu"))
+    return Settings(**{**defaults, "device": "cpu", "precision": "fp32", "kernels": kernels, **changes})
+
+
+def layer(dataset, **options):
+    kernels = quick_kernels(options.get("device", "cpu"))
+    return HotEmbedding(Manifest.load(dataset), **{"dim": 4, "device": "cpu", "kernels": kernels, **options})
 
 
 def plain_tables(embedding):
@@ -35,15 +51,26 @@ def plain_optimizer(name, parameters, lr=None):
     return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](parameters, lr=learning_rate(name, lr))
 
 
+def plain_logits(dlrm, dense, vectors):
+    """The paper's DLRM from the model's layers, with none of the trainer's kernels."""
+    bottom = vectors.sum(dim=1) if dlrm.bottom is None else dlrm.bottom(dense)
+    features = torch.cat([bottom[:, None], vectors], dim=1)
+    features = features if dlrm.norm is None else dlrm.norm(features)
+    later, earlier = torch.tril_indices(features.shape[1], features.shape[1], offset=-1)
+    products = (features[:, later] * features[:, earlier]).sum(dim=2)
+    return dlrm.top(torch.cat([bottom, products], dim=1))[:, 0]
+
+
 def train_plainly(manifest, settings, batches, world_size=1):
     """From the trainer's first weights, with `nn.Embedding` and `torch.optim`."""
     tables = plain_tables(HotEmbedding(manifest, dim=settings.shape.dim, seed=settings.seed, device="cpu"))
-    dlrm = model.build(manifest, settings)
+    dlrm = build(manifest, settings.shape, settings.seed)
     optimizer = plain_optimizer(settings.optimizer, [*tables.parameters(), *dlrm.parameters()], settings.lr)
     for batch in batches:
-        logits = dlrm(torch.from_numpy(batch.dense), plain_lookup(tables, batch.ids))
+        logits = plain_logits(dlrm, torch.from_numpy(batch.dense), plain_lookup(tables, batch.ids))
+        weights = None if batch.weights is None else torch.from_numpy(batch.weights)
         losses = nn.functional.binary_cross_entropy_with_logits(
-            logits, torch.from_numpy(batch.labels), reduction="none"
+            logits, torch.from_numpy(batch.labels), weights, reduction="none"
         )
         optimizer.zero_grad()
         (losses.sum() / (settings.batch_size * world_size)).backward()
@@ -57,7 +84,7 @@ def tensors_of(run):
 
 
 def weights_of(run):
-    dim = checkpoint.read_index(run).settings.shape.dim
+    dim = checkpoint.read_index(run).shape.dim
     return {
         name: tensor[:, :dim] if name.startswith("rows/") else tensor
         for name, tensor in tensors_of(run).items()
@@ -68,6 +95,20 @@ def weights_of(run):
 def assert_same_to_rounding(found, expected):
     """Training moves these weights by 1e-2 and more, and one lost update by 1e-3."""
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
+
+
+def epochs_of(dataset, settings):
+    reader = ShardReader(dataset, batch_size=settings.batch_size, seed=settings.seed, order=settings.order)
+    for epoch in range(settings.epochs):
+        reader.set_epoch(epoch)
+        yield from reader
+
+
+def assert_equals_plain_pytorch(dataset, run, settings):
+    metrics = fit(dataset, run, settings)
+    expected = train_plainly(Manifest.load(dataset), settings, epochs_of(dataset, settings))
+    assert_same_to_rounding(weights_of(run), expected)
+    return metrics
 
 
 def python(*arguments, **environment):

@@ -1,7 +1,8 @@
 """The embedding layer, for our DLRM and for other people's models."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator
+import warnings
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,29 @@ from torch import Tensor, nn
 
 from hotset.schemas import Manifest
 from hotset.trainer import device as devices
+from hotset.trainer.embedding.feed import DeviceBatch, feed
 from hotset.trainer.embedding.numbering import Numbering
-from hotset.trainer.embedding.staging import DeviceBatch, Stager
-from hotset.trainer.embedding.tables import Placement
+from hotset.trainer.embedding.optimizers import Optimizer
+from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
+from hotset.trainer.kernels.interface import look_up
 from hotset.trainer.reader.batch import Batch
-from hotset.trainer.settings import PLACEMENTS, at_least, learning_rate, one_of
+from hotset.trainer.reader.window import WINDOW_SAMPLES, windows_of
+from hotset.trainer.settings import KERNELS, PLACEMENTS, at_least, one_of
 
-_PIECE_ROWS = 1 << 18
+_LOOKUPS_BEFORE_WARNING = 64
 
 
 class HotEmbedding(nn.Module):
-    """All of a dataset's tables: ids [samples, tables] in, vectors [samples, tables, dim] out.
+    """All of a dataset's tables: ids [samples, id columns] in, vectors [samples, id columns, dim] out.
 
     The layer is its own sparse optimiser, so its rows are not among `parameters()`: call `step()` after
-    `backward()`. It stays on the device that it was built for. Its `state_dict` has `<table>.weight` and,
-    under Adagrad, `<table>.squares`, in order of id, and loads under any placement or hot budget.
+    `backward()`, or `scaler.step(layer)` under a GradScaler. It stays on the device that it was built for. Its
+    `state_dict` has `<table>.weight` and, under Adagrad, `<table>.squares`, in order of id, and loads under any
+    placement or hot budget.
     """
+
+    _step_supports_amp_scaling = True  # so GradScaler always calls `step`, with `grad_scale` and `found_inf` set
 
     def __init__(
         self,
@@ -40,26 +47,43 @@ class HotEmbedding(nn.Module):
         device: str | torch.device = "auto",
         seed: int = 0,
         staging_rows: int = 1 << 19,
+        kernels: str = "auto",
     ) -> None:
         super().__init__()
         one_of("placement", placement, PLACEMENTS)
+        one_of("kernels", kernels, KERNELS)
         at_least(1, dim=dim, staging_rows=staging_rows)
         at_least(0, seed=seed)
-        self.dim, self.lr, self.device = dim, learning_rate(optimizer, lr), devices.choose(device)
-        self._fields = ("weight", "squares") if optimizer == "adagrad" else ("weight",)
-        width, numbering = dim * len(self._fields), Numbering(manifest.tables)
-        self._placement = Placement(placement, numbering, dim, width, staging_rows, self.device)
-        self._stager = Stager(self._placement)
+        self.dim = dim
+        self.device = devices.choose(device)
+        self._id_space = manifest.id_space
+        numbering = Numbering(manifest)
+        rule = Optimizer(optimizer, lr, self.device)
+        self._tables = Tables(numbering, dim, rule, placement, staging_rows, kernels, self.device)
+        self._prefetching = False
         self._current: DeviceBatch | None = None
-        self._lookups: list[tuple[Tensor | NDArray[np.int64], Tensor]] = []
-        for table, first_id, rows in self._pieces():
-            records = np.zeros((len(rows), width), np.float32)
+        self._lookups: list[tuple[Tensor | NDArray[np.integer], Tensor]] = []
+        """Since the last step: slots on the device or row numbers, and the vectors that were found there."""
+        for table, first_id, rows in numbering.pieces():
             uniform = np.random.default_rng([seed, table, first_id]).random((len(rows), dim), np.float32)
-            records[:, :dim] = (2 * uniform - 1) * np.float32(numbering.sizes[table] ** -0.5)
-            self._placement.copy_in(rows, torch.from_numpy(records))
+            weights = (2 * uniform - 1) * np.float32(numbering.by_table.sizes[table] ** -0.5)
+            self._tables.copy_in(rows, torch.from_numpy(weights))
+
+    @property
+    def lr(self) -> float:
+        return self._tables.optimizer.lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        self._tables.optimizer.lr = lr
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:
+        """Where GradScaler looks for an optimiser's gradients: the vectors looked up since the last step."""
+        return [{"params": [vectors for _, vectors in self._lookups]}]
 
     def prefetch(
-        self, batches: Iterable[Batch], *, window_samples: int = 1 << 17
+        self, batches: Iterable[Batch], *, window_samples: int = WINDOW_SAMPLES
     ) -> Generator[DeviceBatch, None, None]:
         """Move batches to the device ahead of their turn, and under `staged` their cold rows too.
 
@@ -67,68 +91,88 @@ class HotEmbedding(nn.Module):
         layer takes it in place of ids. It reads two windows ahead, and passes over empty batches.
         """
         at_least(1, window_samples=window_samples)
-        if self._stager.running:
+        if self._prefetching:
             raise RunError("This layer is still prefetching other batches. Finish or close() that iterator.")
         self._require_step()
-        with contextlib.closing(self._stager.run(batches, window_samples)) as staged:
-            try:
-                for self._current in staged:
+        self._prefetching = True
+        try:
+            with contextlib.closing(feed(self._tables, windows_of(batches, window_samples), window_samples)) as fed:
+                for self._current in fed:
                     yield self._current
                     self._require_step()
-            finally:
-                self._current, self._lookups = None, []
+        finally:
+            self._prefetching = False
+            self._current = None
+            self._lookups = []
 
     def forward(self, ids: DeviceBatch | Tensor | NDArray[np.integer]) -> Tensor:
-        """Plain ids work at any time, but wait while their cold rows are fetched."""
+        """Plain ids work at any time, but wait while their cold rows are fetched. So does another layer's batch."""
+        tables = self._tables
         learning = self.training and torch.is_grad_enabled()
-        where: Tensor | NDArray[np.int64]
+        where: Tensor | NDArray[np.integer]
+        if isinstance(ids, DeviceBatch) and not ids.comes_from(tables):
+            ids = ids.source.ids
         if isinstance(ids, DeviceBatch):
             if ids is not self._current:
                 raise RunError("A prefetched batch is good only until the next one is taken.")
-            where, vectors = ids.slots, ids.store.look_up(ids.slots).to(self.device)
+            where = ids.slots if ids.on_device else ids.row_numbers
         else:
-            if learning and self._stager.running:
+            if learning and self._prefetching:
                 raise RunError("While prefetching, pass the batch itself, or use no_grad() to look up other ids.")
-            self._stager.settle()
-            where = self._placement.numbering.number(ids.cpu().numpy() if isinstance(ids, Tensor) else ids)
-            vectors = self._placement.read(where.ravel())[:, : self.dim].view(*where.shape, self.dim)
+            where = tables.numbering.number(ids.cpu().numpy() if isinstance(ids, Tensor) else ids)
+        vectors = (
+            look_up(tables.on_device.records, where, self.dim) if isinstance(where, Tensor) else tables.read(where)
+        )
         vectors = vectors.contiguous()
         if not learning:
             return vectors
         self._lookups.append((where, vectors.requires_grad_()))
+        if len(self._lookups) == _LOOKUPS_BEFORE_WARNING + 1:
+            warnings.warn(
+                f"HotEmbedding has had over {_LOOKUPS_BEFORE_WARNING} lookups without a step(). Its rows learn "
+                "nothing until then, and it keeps every lookup in memory. Call its step() after backward(), or "
+                "use no_grad() or eval().",
+                stacklevel=2,
+            )
         return vectors.clone()  # so that the caller may work in place
 
     def step(self) -> None:
-        """Update the rows looked up since the last step, by the gradients that reached them."""
+        """Update the rows looked up since the last step by the gradients that reached them, if those are finite."""
         lookups = [(where, vectors.grad) for where, vectors in self._lookups if vectors.grad is not None]
         self._lookups = []
-        if not lookups:
+        if not lookups or getattr(self, "found_inf", False):
             return
-        gradients = torch.cat([gradient for _, gradient in lookups]).flatten(0, 1)
-        rows = torch.cat([torch.as_tensor(where) for where, _ in lookups]).flatten()
-        if self._current is None:
-            self._placement.update(rows.numpy(), gradients, self.lr)
+        gradients = torch.cat([gradient for _, gradient in lookups])
+        if (scale := getattr(self, "grad_scale", None)) is not None:
+            gradients /= scale.to(self.device)
+        if not gradients.sum().isfinite():
+            warnings.warn(
+                "HotEmbedding left out a step, because its gradients are not finite. Under a GradScaler, "
+                "call scaler.step(layer) in place of layer.step(), or they are applied still scaled.",
+                stacklevel=2,
+            )
+        elif self._current is not None and self._current.on_device:
+            self._tables.update_slots(torch.cat([self._current.slots] * len(lookups)), gradients)
         else:
-            self._current.store.update(rows, gradients.to(rows.device), self.lr)
+            self._tables.update(np.concatenate([where for where, _ in lookups]), gradients)
 
     def _require_step(self) -> None:
         if any(vectors.grad is not None for _, vectors in self._lookups):
             raise RunError("Call the layer's step() after backward(), before taking the next batch.")
         self._lookups = []
 
-    def _pieces(self) -> Iterator[tuple[int, int, NDArray[np.int64]]]:
-        """Each table in pieces of bounded size: the table, the piece's first id, and its row numbers."""
-        numbering = self._placement.numbering
-        for table, size in enumerate(numbering.sizes.tolist()):
-            for first in range(0, size, _PIECE_ROWS):
-                yield table, first, numbering.of_table(table, first, min(first + _PIECE_ROWS, size))
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the rows, and no part in what this layer is in the middle of."""
+        return {**vars(self), "_prefetching": False, "_current": None, "_lookups": []}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        self._stager.settle()
-        numbering = self._placement.numbering
-        for t, table in enumerate(numbering.tables):
-            records = self._placement.copy_out(numbering.of_table(t, 0, table.num_embeddings))
-            for field, values in zip(self._fields, torch.split(records, self.dim, dim=1), strict=True):
+        tables = self._tables
+        if hasattr(destination, "_metadata"):  # torch.save keeps it, and it is no key
+            destination._metadata[prefix[:-1]]["id_space"] = self._id_space
+        for number, table in enumerate(tables.numbering.tables):
+            records = tables.copy_out(tables.numbering.of_table(number, 0, table.num_embeddings))
+            fields = torch.split(records, list(tables.fields.values()), dim=1)
+            for field, values in zip(tables.fields, fields, strict=True):
                 destination[f"{prefix}{table.name}.{field}"] = values.contiguous()
 
     def _load_from_state_dict(
@@ -141,18 +185,28 @@ class HotEmbedding(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        if self._stager.running:
+        if self._prefetching:
             raise RunError("Rows cannot be loaded while the layer is prefetching.")
-        numbering, known = self._placement.numbering, set()
-        for t, table in enumerate(numbering.tables):
-            keys = [f"{prefix}{table.name}.{field}" for field in self._fields]
-            shape = (table.num_embeddings, self.dim)
-            known.update(keys)
-            if absent := [key for key in keys if key not in state_dict]:
+        if local_metadata.get("id_space", self._id_space) != self._id_space:
+            raise RunError(
+                "These rows are from another id space than the layer's dataset, so they stand for other values. "
+                "Encode new logs with `hotset apply` and the dataset that the rows were trained on."
+            )
+        tables = self._tables
+        known: set[str] = set()
+        for number, table in enumerate(tables.numbering.tables):
+            shapes = {f"{prefix}{table.name}.{name}": (table.num_embeddings, n) for name, n in tables.fields.items()}
+            known.update(shapes)
+            if absent := [key for key in shapes if key not in state_dict]:
                 missing_keys += absent
-            elif misfits := [key for key in keys if state_dict[key].shape != shape]:
-                error_msgs += [f"{key} has shape {tuple(state_dict[key].shape)}, not {shape}" for key in misfits]
+            elif misfits := [key for key in shapes if state_dict[key].shape != shapes[key]]:
+                error_msgs += [f"{key} has shape {tuple(state_dict[key].shape)}, not {shapes[key]}" for key in misfits]
             else:
-                records = torch.cat([state_dict[key].detach().to("cpu", torch.float32) for key in keys], dim=1)
-                self._placement.copy_in(numbering.of_table(t, 0, table.num_embeddings), records)
+                records = torch.cat([state_dict[key].detach().to("cpu", torch.float32) for key in shapes], dim=1)
+                tables.copy_in(tables.numbering.of_table(number, 0, table.num_embeddings), records)
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in known]
+
+
+def tables_of(embedding: HotEmbedding) -> Tables:
+    """The engine under a layer, for the rest of the trainer. It is no attribute, since those are public."""
+    return embedding._tables

@@ -1,108 +1,56 @@
-"""Rows in one memory, and their sparse update.
+"""The rows in host memory. They are only ever gathered and scattered: all arithmetic is done on copies."""
 
-A record is a row's weights followed by its optimiser state, so the state goes wherever the row goes.
-The arithmetic is `torch.optim`'s: a row's gradients are summed over the batch, then applied once.
-"""
-
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_EPSILON = 1e-10  # torch.optim.Adagrad's
+from hotset.schemas.compiling import compiled
+from hotset.trainer import intrinsics, threads
+from hotset.trainer.device import HOST, zeros
+
+_AHEAD_ROWS = 16
 
 
-def descend(weights: Tensor, squares: Tensor, gradients: Tensor, lr: float) -> None:
-    """One step of Adagrad in place, or of SGD where `squares` is empty. A zero gradient changes nothing."""
-    if squares.numel():
-        squares.addcmul_(gradients, gradients)
-        weights.addcdiv_(gradients, squares.sqrt().add_(_EPSILON), value=-lr)
-    else:
-        weights.add_(gradients, alpha=-lr)
+class ColdStore:
+    """Holds the records of the rows from `first_row` to `end_row`.
 
+    The tensors that it takes are contiguous and on the host. Narrower ones stand for the start of each record.
+    """
 
-class Store:
-    def __init__(self, rows: int, dim: int, width: int, device: torch.device) -> None:
-        self.dim = dim
-        self.records = torch.zeros(rows, width, device=device)
-        self.claims = torch.zeros(rows, dtype=torch.int32, device=device)
-        """Scratch for finding repeated rows without a sort."""
-        self.uses = torch.zeros(0, dtype=torch.int32, device=device)
-        self.frozen = torch.zeros(0, dtype=torch.bool, device=device)
+    def __init__(self, first_row: int, end_row: int, width: int) -> None:
+        self._first_row = first_row
+        self._records = zeros((end_row - first_row, width), torch.float32, HOST).numpy()
 
     @property
     def nbytes(self) -> int:
-        return self.records.nbytes + self.claims.nbytes
+        return self._records.nbytes
 
-    def watch(self, hot_rows: int) -> None:
-        """Count the uses of hot rows from now on, and let them be frozen. One more entry serves the rest."""
-        self.uses = self.uses.new_zeros(hot_rows + 1)
-        self.frozen = self.frozen.new_zeros(hot_rows + 1)
+    def gather(self, rows: NDArray[np.int64], records: Tensor) -> None:
+        self._move(rows, records.numpy(), outward=True)
 
-    def look_up(self, rows: Tensor) -> Tensor:
-        return self.records.index_select(0, rows.flatten())[:, : self.dim].view(*rows.shape, self.dim)
+    def scatter(self, rows: NDArray[np.int64], records: Tensor) -> None:
+        """`rows` must be distinct."""
+        self._move(rows, records.numpy(), outward=False)
 
-    def update(self, rows: Tensor, gradients: Tensor, lr: float) -> None:
-        """Apply one gradient for each lookup. A lookup whose gradient is zero is no use of its row."""
-        rows, gradients = rows.flatten(), gradients.reshape(-1, self.dim).contiguous()
-        if self.records.device.type == "cpu":
-            arrays = (self.records, self.claims, self.uses, self.frozen, rows, gradients)
-            _update_in_loops(*(tensor.numpy() for tensor in arrays), np.float32(lr))
+    def _move(self, rows: NDArray[np.int64], records: NDArray[np.float32], *, outward: bool) -> None:
+        places = rows - self._first_row
+        fits = len(records) == len(rows) and records.shape[1] <= self._records.shape[1]
+        inside = not len(rows) or 0 <= places.min() <= places.max() < len(self._records)
+        if not (fits and inside and records.flags.c_contiguous and records.dtype == np.float32):
+            raise ValueError("these rows or records are not the store's")  # the loop works on raw memory
+        threads.spread(lambda share: _move(self._records, places[share], records[share], outward), len(rows))
+
+
+@compiled
+def _move(store: NDArray[np.float32], places: NDArray[np.int64], records: NDArray[np.float32], outward: bool) -> None:
+    size = 4 * records.shape[1]
+    stride = 4 * store.shape[1]
+    for i in range(len(places)):
+        intrinsics.prefetch(np.int64(store.ctypes.data) + places[min(i + _AHEAD_ROWS, len(places) - 1)] * stride, size)
+        stored = np.int64(store.ctypes.data) + places[i] * stride
+        given = np.int64(records.ctypes.data) + i * size
+        if outward:
+            intrinsics.copy(given, stored, size)
         else:
-            self.update_in_tensors(rows, gradients, lr)
-
-    def update_in_tensors(self, rows: Tensor, gradients: Tensor, lr: float) -> None:
-        """No shape here depends on the data and nothing is read back, so a CUDA graph can hold it."""
-        if len(self.uses):
-            watched = rows.clamp(max=len(self.uses) - 1)
-            self.uses.index_add_(0, watched, gradients.ne(0).any(dim=1).int())
-            gradients = gradients.masked_fill(self.frozen.index_select(0, watched).unsqueeze(1), 0)
-        # Of a row's lookups one wins the claim, whichever, and collects the gradients of all.
-        self.claims.index_copy_(0, rows, torch.arange(len(rows), dtype=torch.int32, device=rows.device))
-        winners = self.claims.index_select(0, rows)
-        totals = torch.zeros_like(gradients).index_add_(0, winners, gradients).index_select(0, winners)
-        # Each lookup of a row now computes the same record, so their writes may come in any order.
-        records = self.records.index_select(0, rows)
-        descend(records[:, : self.dim], records[:, self.dim :], totals, lr)
-        self.records.index_copy_(0, rows, records)
-
-
-@numba.njit(nogil=True, cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
-def _update_in_loops(
-    records: NDArray[np.float32],
-    claims: NDArray[np.int32],
-    uses: NDArray[np.int32],
-    frozen: NDArray[np.bool_],
-    rows: NDArray[np.int64],
-    gradients: NDArray[np.float32],
-    lr: np.float32,
-) -> None:
-    """The same update for host memory, where it is faster to visit each distinct row once."""
-    dim = gradients.shape[1]
-    distinct, totals, count = np.empty_like(rows), np.empty_like(gradients), 0
-    for i, row in enumerate(rows):
-        if row < len(uses) - 1:
-            for d in range(dim):
-                if gradients[i, d] != 0:
-                    uses[row] += 1
-                    break
-            if frozen[row]:
-                continue
-        slot = claims[row]
-        if slot < count and distinct[slot] == row:
-            for d in range(dim):
-                totals[slot, d] += gradients[i, d]
-        else:
-            claims[row], distinct[count] = count, row
-            for d in range(dim):
-                totals[count, d] = gradients[i, d]
-            count += 1
-    for slot in range(count):
-        weights, squares = records[distinct[slot], :dim], records[distinct[slot], dim:]
-        total = totals[slot]
-        for d in range(len(squares)):
-            squares[d] += total[d] * total[d]
-            total[d] /= np.sqrt(squares[d]) + np.float32(_EPSILON)
-        for d in range(dim):
-            weights[d] -= lr * total[d]
+            intrinsics.copy(stored, given, size)

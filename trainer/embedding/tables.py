@@ -1,4 +1,4 @@
-"""Which memory holds the current value of each row.
+"""Every table's rows by their number, wherever a placement keeps them.
 
     placement   on the device                  on the host
     staged      hot rows, and a staging area   cold rows
@@ -6,112 +6,192 @@
     hybrid                                     all rows
     resident    all rows
 
-At any moment the rows below `boundary` are current on the device, and the others on the host. Only `fae`
-moves the boundary. Staged rows are the one exception, and `staging` answers for them.
+At any moment the rows below `boundary` are current on the device, where a row's slot is its number, and the
+others on the host. Only `fae` moves the boundary. Staged rows are the one exception, and `staging` answers for them.
 """
+
+import dataclasses
+import functools
+import warnings
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hotset.trainer.device import Link, free_bytes
+from hotset.trainer import device as devices
 from hotset.trainer.embedding.numbering import Numbering
-from hotset.trainer.embedding.store import Store
+from hotset.trainer.embedding.optimizers import Optimizer
+from hotset.trainer.embedding.replica import Replica
+from hotset.trainer.embedding.slots import Slots
+from hotset.trainer.embedding.staging import Staging
+from hotset.trainer.embedding.store import ColdStore
 from hotset.trainer.errors import RunError
+from hotset.trainer.kernels import choice, plain
+from hotset.trainer.kernels.interface import Kernels, Rows, look_up
 
 
-class Placement:
+class Tables:
     def __init__(
-        self, name: str, numbering: Numbering, dim: int, width: int, staging_rows: int, device: torch.device
+        self,
+        numbering: Numbering,
+        dim: int,
+        optimizer: Optimizer,
+        placement: str,
+        staging_rows: int,
+        kernels: str,
+        device: torch.device,
     ) -> None:
-        hot, rows = numbering.hot_rows, numbering.rows
-        self.name, self.numbering, self.link = name, numbering, Link(device)
-        self.staging_rows = min(staging_rows, rows - hot) if name == "staged" else 0
-        self.boundary = self.host_first = {"staged": hot, "resident": rows}.get(name, 0)
-        device_rows = hot if name == "fae" else self.boundary + self.staging_rows
-        self.device = self._allocate(device_rows, dim, width, device)
-        self.host = self._allocate(rows - self.host_first, dim, width, torch.device("cpu"))
-        self._changed: list[NDArray[np.int64]] | None = None
-        """Under `fae`, the lookups since the last synchronisation; None once they outnumber the hot rows."""
-        self._changed_lookups = 0
+        """All rows start as zeros."""
+        self._arguments = (numbering, dim, optimizer, placement, staging_rows, kernels, device)
+        self.numbering = numbering
+        self.dim = dim
+        self.optimizer = optimizer
+        self.placement = placement
+        self.device = device
+        self.fields = {"weight": dim, **optimizer.state_sizes(dim)}
+        """What a record holds."""
+        self.width = sum(self.fields.values())
+        self.slot_type = torch.int32 if 2 * numbering.rows < 1 << 31 else torch.int64
+        self.link = devices.Link(device)
+        self._choose = functools.partial(choice.choose, kernels, rule=optimizer.rule, dim=dim, columns=None)
+        self._kernels = self._choose(device, tell=warnings.warn)
 
-    def _allocate(self, rows: int, dim: int, width: int, device: torch.device) -> Store:
-        needed, free = rows * (width + 1) * 4, free_bytes(device)
-        if free is not None and needed > free:
-            way_out = "Use --placement staged" if self.name == "resident" else "Shrink it with `hotset rebudget`"
-            if device.type == "cpu":
-                way_out = "Lower --embedding-dim, or preprocess with --min-count or --max-table-rows"
-            raise RunError(
-                f"--placement {self.name} puts {rows:,} rows on {device}. With their optimiser state they "
-                f"take {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free. {way_out}."
-            )
-        return Store(rows, dim, width, device)
+        hot = numbering.hot_rows
+        capacity = min(staging_rows, numbering.rows - hot) if placement == "staged" else 0
+        self._host_first = {"staged": hot, "resident": numbering.rows}.get(placement, 0)
+        slots = hot if placement == "fae" else self._host_first + 2 * capacity
+        self._require_memory(device, slots, self.width + 1)
+        self.on_device = Rows.unwatched(devices.zeros((slots, self.width), torch.float32, device))
+        self._require_memory(devices.HOST, numbering.rows - self._host_first, self.width)
+        self._on_host = ColdStore(self._host_first, numbering.rows, self.width)
+        self.staging = Staging(self.on_device.records, capacity, self._on_host, self.link) if capacity else None
+        self.replica = Replica(self.on_device.records, self._on_host, self.link) if placement == "fae" else None
+        devices.finish(device)  # or an upload on the side stream could come before the zeros
 
-    def read(self, rows: NDArray[np.int64]) -> Tensor:
-        """The records of any rows, on the device."""
-        far = np.flatnonzero(rows >= self.boundary)
-        fetched = self.host.records.index_select(0, torch.from_numpy(rows[far] - self.host_first))
-        fetched = self.link.upload(fetched, "host_lookups").result()
-        if len(far) == len(rows):
-            return fetched
-        records = self.device.records.index_select(0, self._indices(np.minimum(rows, self.boundary - 1)))
-        return records.index_copy_(0, self._indices(far), fetched)
+    @property
+    def boundary(self) -> int:
+        return self.numbering.hot_rows if self.replica and self.replica.is_current else self._host_first
+
+    @property
+    def nbytes(self) -> dict[str, int]:
+        return {"device": self.on_device.records.nbytes + self.on_device.claims.nbytes, "host": self._on_host.nbytes}
+
+    def watch(self) -> None:
+        """Count the uses of hot rows from now on, and let them be frozen."""
+        rows = self.on_device
+        entries = self.numbering.hot_rows + 1
+        self.on_device = dataclasses.replace(
+            rows, uses=rows.uses.new_zeros(entries), frozen=rows.frozen.new_zeros(entries)
+        )
+
+    def update_slots(self, slots: Tensor, gradients: Tensor) -> None:
+        """Apply a gradient for each lookup of a slot on the device."""
+        lr = self.optimizer.lr_on(self.device)
+        gradients = gradients.reshape(-1, self.dim).contiguous()
+        with devices.current(self.device):
+            self._kernels.update_rows(self.optimizer.rule, self.on_device, slots.flatten(), gradients, lr)
+
+    def read(self, rows: NDArray[np.integer]) -> Tensor:
+        """The weights of any rows, [*rows.shape, dim] on the device. It waits for those that are on the host."""
+        flat = rows.ravel().astype(np.int64, copy=False)
+        near, far = self._split(flat)
+        if not len(far):
+            return look_up(self.on_device.records, self._upload(rows), self.dim)
+        weights = self.link.host_buffer(len(far), self.dim)
+        self._settled().gather(flat[far], weights)
+        weights = self.link.upload(weights, "host_lookups").result()
+        if len(near):
+            others = look_up(self.on_device.records, self._upload(np.minimum(flat, self.boundary - 1)), self.dim)
+            weights = others.index_copy_(0, self._upload(far), weights)
+        return weights.view(*rows.shape, self.dim)
+
+    def update(self, rows: NDArray[np.integer], gradients: Tensor) -> None:
+        """Apply a gradient, on the device, for each lookup of any row. No row may be staged."""
+        flat = rows.ravel().astype(np.int64, copy=False)
+        gradients = gradients.reshape(-1, self.dim)
+        near, far = self._split(flat)
+        if self.replica:
+            self.replica.note(flat)
+        if len(near):
+            self.update_slots(self._upload(flat[near]).to(self.slot_type), _some(gradients, near))
+        if len(far):
+            self._update_on_host(flat[far], _some(gradients, far))
 
     def copy_out(self, rows: NDArray[np.int64]) -> Tensor:
         """The records of any rows, on the host."""
         near, far = self._split(rows)
-        records = torch.empty(len(rows), self.host.records.shape[1])
-        records[torch.from_numpy(near)] = self.device.records.index_select(0, self._indices(rows[near])).cpu()
-        records[torch.from_numpy(far)] = self.host.records[torch.from_numpy(rows[far] - self.host_first)]
-        return records
+        fetched = torch.empty(len(far), self.width, dtype=torch.float32)
+        self._settled().gather(rows[far], fetched)
+        if not len(near):
+            return fetched
+        records = self.on_device.records.index_select(0, self._upload(np.minimum(rows, self.boundary - 1))).cpu()
+        return records.index_copy_(0, torch.from_numpy(far), fetched)
 
     def copy_in(self, rows: NDArray[np.int64], records: Tensor) -> None:
+        """Set distinct rows, none of them staged, from the host. Narrower records set the start of each."""
         near, far = self._split(rows)
-        arriving = records[torch.from_numpy(near)].to(self.link.device)
-        self.device.records.index_copy_(0, self._indices(rows[near]), arriving)
-        self.host.records[torch.from_numpy(rows[far] - self.host_first)] = records[torch.from_numpy(far)]
-        self._changed = None
+        if self.replica:
+            self.replica.note(rows)
+        leading = self.on_device.records[:, : records.shape[1]]
+        leading.index_copy_(0, self._upload(rows[near]), _some(records, near).to(self.device))
+        self._on_host.scatter(rows[far], _some(records, far).contiguous())
 
-    def update(self, rows: NDArray[np.int64], gradients: Tensor, lr: float) -> None:
-        """Apply gradients, [lookups, dim] on the device, to any rows."""
-        near, far = self._split(rows)
-        self.device.update(self._indices(rows[near]), gradients[self._indices(near)], lr)
-        leaving = self.link.download(gradients[self._indices(far)], "host_lookups").result()
-        self.host.update(torch.from_numpy(rows[far] - self.host_first), leaving, lr)
-        self._changed = None
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Streams and locks cannot be copied, so a copy is built afresh and given the rows."""
+        state = (self.copy_out(np.arange(self.numbering.rows)), self.on_device.uses.cpu(), self.on_device.frozen.cpu())
+        return Tables, self._arguments, state
 
-    def begin_batch(self, rows: NDArray[np.int64], is_hot: bool) -> None:
-        """Under `fae`, synchronise if the phase changes, and note the rows that the batch will change."""
-        if self.name == "fae":
-            self.set_phase(is_hot)
-            self._changed_lookups += rows.size
-            if self._changed is not None and self._changed_lookups < self.numbering.hot_rows:
-                self._changed.append(rows.ravel())
-            else:
-                self._changed = None
+    def __setstate__(self, state: tuple[Tensor, Tensor, Tensor]) -> None:
+        records, uses, frozen = state
+        self.copy_in(np.arange(self.numbering.rows), records.cpu())
+        self.on_device = dataclasses.replace(self.on_device, uses=uses.to(self.device), frozen=frozen.to(self.device))
 
-    def set_phase(self, is_hot: bool) -> None:
-        """Copy the hot rows across. After a short phase it is enough to copy those that it used."""
-        hot = self.numbering.hot_rows
-        if self.name != "fae" or is_hot == (self.boundary == hot):
-            return
-        # Blocking copies, since the source may be changed next.
-        source, target = (self.host, self.device) if is_hot else (self.device, self.host)
-        if self._changed is None:
-            records = target.records[:hot].copy_(source.records[:hot])
-        else:
-            used = np.unique(np.concatenate([np.empty(0, np.int64), *self._changed]))
-            rows = torch.from_numpy(used[used < hot])
-            records = source.records[rows].to(target.records.device)
-            target.records[rows] = records
-        self.link.count(records, "phase_changes")
-        self.boundary, self._changed, self._changed_lookups = hot if is_hot else 0, [], 0
+    @functools.cached_property
+    def _host_kernels(self) -> Kernels:
+        return self._kernels if self.device == devices.HOST else self._choose(devices.HOST, tell=warnings.warn)
+
+    def _update_on_host(self, rows: NDArray[np.int64], gradients: Tensor) -> None:
+        if self.replica:  # hot rows are among them
+            gradients = plain.watch(self.on_device, self._upload(rows), gradients)
+        leaving = self.link.download(gradients.contiguous(), "host_lookups")
+        slots = Slots(rows)
+        records = torch.empty(len(slots.rows), self.width, dtype=torch.float32)
+        self._on_host.gather(slots.rows, records)
+        lookups = torch.from_numpy(slots.of_lookups)
+        lr = self.optimizer.lr_on(devices.HOST)
+        self._host_kernels.update_rows(self.optimizer.rule, Rows.unwatched(records), lookups, leaving.result(), lr)
+        self._on_host.scatter(slots.rows, records)
+
+    def _settled(self) -> ColdStore:
+        if self.staging:
+            self.staging.settle()
+        return self._on_host
 
     def _split(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The places in `rows` of those on the device, and of those on the host."""
         on_device = rows < self.boundary
         return np.flatnonzero(on_device), np.flatnonzero(~on_device)
 
-    def _indices(self, values: NDArray[np.int64]) -> Tensor:
-        return torch.from_numpy(values).to(self.link.device)
+    def _upload(self, numbers: NDArray[np.integer]) -> Tensor:
+        return torch.from_numpy(numbers).to(self.device)
+
+    def _require_memory(self, device: torch.device, rows: int, values: int) -> None:
+        needed = rows * values * 4
+        free = devices.free_bytes(device)
+        if free is not None and needed > free:
+            way_out = "Use --placement staged" if self.placement == "resident" else "Shrink it with `hotset rebudget`"
+            if device.type == "cpu":
+                way_out = "Lower --embedding-dim, or preprocess with --min-count or --max-table-rows"
+            raise RunError(
+                f"--placement {self.placement} puts {rows:,} rows on {device}. With their optimiser state they "
+                f"take {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free. {way_out}."
+            )
+
+
+def _some(tensor: Tensor, places: NDArray[np.int64]) -> Tensor:
+    """`tensor[places]`, for ascending places."""
+    if len(places) == len(tensor):
+        return tensor
+    return tensor.index_select(0, torch.from_numpy(places).to(tensor.device))

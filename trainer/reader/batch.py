@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotset.schemas import DatasetError
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Batch:
@@ -37,6 +39,20 @@ class Batch:
             is_hot=self.is_hot,
             weights=None if self.weights is None else self.weights[which],
         )
+
+
+def check_shapes(batch: Batch) -> None:
+    """A batch may be anyone's, and the kernels check no bounds."""
+    for name, axes in {"dense": 2, "ids": 2, "labels": 1, "rows": 1, "weights": 1}.items():
+        array = getattr(batch, name)
+        if array is not None and (array.ndim != axes or len(array) != len(batch)):
+            wanted = f"[{len(batch)}, columns]" if axes == 2 else f"[{len(batch)}]"
+            raise DatasetError(f"A batch of {len(batch)} samples has `{name}` of shape {array.shape}, not {wanted}.")
+
+
+def as_floats(values: NDArray[np.float32] | None) -> NDArray[np.float32]:
+    """For a kernel, to which None is an empty array."""
+    return np.ascontiguousarray(() if values is None else values, np.float32)
 
 
 def take(batch: Batch, chosen: NDArray[np.int64], is_hot: bool) -> Batch:

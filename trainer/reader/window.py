@@ -15,17 +15,20 @@ import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.trainer.reader.batch import Batch, concatenate, take
+from hotset.trainer import threads
+from hotset.trainer.reader.batch import Batch, check_shapes, concatenate, take
+
+T = TypeVar("T")
 
 WINDOW_SAMPLES = 1 << 17
 
 
-def _tell_nobody(step: int) -> None:
+def tell_nobody(step: int) -> None:
     pass
 
 
@@ -34,18 +37,19 @@ class Window:
     parts: Sequence[Batch]
     """At least one."""
     order: NDArray[np.int64]
-    """Samples, numbered through the parts. They ascend within a batch."""
+    """Samples, numbered through the parts."""
     bounds: NDArray[np.int64]
     """[batches + 1]: where each batch starts in `order`."""
     hot: NDArray[np.bool_]
     """[batches]: each one's `is_hot`."""
     steps: NDArray[np.int64]
     """[batches + 1]: the source's position once each batch has been given out, and once all have."""
-    tell: Callable[[int], None] = _tell_nobody
+    tell: Callable[[int], None] = tell_nobody
     """Sets that position. Whoever gives out the batches calls it, since windows are drawn ahead."""
 
     @classmethod
     def of(cls, batch: Batch) -> "Window":
+        check_shapes(batch)
         return cls(
             parts=[batch],
             order=np.arange(len(batch)),
@@ -72,8 +76,16 @@ class Window:
     def batch(self, index: int) -> Batch:
         return self.gather(self.order[self.bounds[index] : self.bounds[index + 1]], bool(self.hot[index]))
 
+    def labelled(self, index: int) -> bool:
+        """Whether a batch that is not empty has labels."""
+        part = self.starts.searchsorted(self.order[self.bounds[index]], side="right") - 1
+        return self.parts[int(part)].labels is not None
+
     def gather(self, samples: NDArray[np.int64], is_hot: bool) -> Batch:
-        """Some samples, in ascending order. If they are a whole part, it is that very object."""
+        """Some samples, by their numbers. If they are a whole part, it is that very object."""
+        if (samples[1:] < samples[:-1]).any():
+            ascending = np.sort(samples)
+            return take(self.gather(ascending, is_hot), ascending.searchsorted(samples), is_hot)
         cuts = samples.searchsorted(self.starts)
         pieces = []
         for number in (cuts[1:] > cuts[:-1]).nonzero()[0]:
@@ -92,6 +104,20 @@ class Window:
             hot=self.hot[first:end],
             steps=np.append(self.steps[first:end], self.steps[-1 if end == len(self) else end - 1]),
         )
+
+    def in_parallel(self, work: Callable[[Batch, slice], T]) -> list[T]:
+        """Call `work` on pieces that cover the parts, with the numbers of each piece's samples."""
+
+        def on_share(share: slice) -> list[T]:
+            results = []
+            for part, start in zip(self.parts, self.starts.tolist(), strict=False):
+                first = max(share.start, start)
+                end = min(share.stop, start + len(part))
+                if first < end:
+                    results.append(work(part[first - start : end - start], slice(first, end)))
+            return results
+
+        return list(itertools.chain.from_iterable(threads.spread(on_share, int(self.starts[-1]))))
 
     def sum_by_batch(self, values: NDArray[Any]) -> NDArray[np.int64]:
         """`values` has a count for each entry of `order`."""

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hotset.trainer.embedding.tables import Placement
+from hotset.schemas.compiling import compiled
+from hotset.trainer.device import zeros
+from hotset.trainer.embedding.tables import Tables
 
 MAX_AGE = 4
 """A drift holds for this many measurements. A row that none of them could measure wakes up."""
 
-_PIECE_ROWS = 1 << 18
+_PIECE_ROWS = 1 << 16
 
 
 class Drift:
@@ -23,30 +24,35 @@ class Drift:
     distance is divided by its uses, which tells a settled row from one that was merely seldom seen.
     """
 
-    def __init__(self, placement: Placement, *, norm: str, per_use: bool) -> None:
-        self._placement, self._per_use = placement, per_use
+    def __init__(self, tables: Tables, *, norm: str, per_use: bool) -> None:
+        self._tables = tables
+        self._per_use = per_use
         self._l2 = norm == "l2"
-        self._stores = [placement.device, placement.host] if placement.name == "fae" else [placement.device]
-        rows = placement.numbering.hot_rows
-        for store in self._stores:
-            store.watch(rows)
-        self.snapshot = placement.device.records.new_zeros(rows, placement.device.dim)
+        rows = tables.numbering.hot_rows
+        tables.watch()
+        self.snapshot = zeros((rows, tables.dim), torch.float32, tables.device)
         self.distance = np.full(rows, np.inf, np.float32)
         self.age = np.zeros(rows, np.int8)
         self.frozen = np.zeros(rows, bool)
 
     def uses(self) -> NDArray[np.int32]:
         """Each row's uses since the last snapshot."""
-        uses = np.zeros(len(self.distance), np.int32)
-        for store in self._stores:
-            uses += store.uses[:-1].cpu().numpy()
-        return uses
+        return self._tables.on_device.uses[:-1].to("cpu", copy=True).numpy()
 
     def measure(self, *, first: bool, agree: Callable[[NDArray[Any]], None]) -> NDArray[np.int32]:
         """Take a snapshot, and compare it with the last, if any. Returns the uses in between."""
-        uses, moved = self.uses(), self._take_snapshot()
-        for store in self._stores:
-            store.uses.zero_()
+        uses = self.uses()
+        self._tables.on_device.uses.zero_()
+        moved = np.zeros(len(uses), np.float32)
+        rows = np.arange(len(uses)) if first else np.flatnonzero(uses > 0)  # no other row has moved
+        for start in range(0, len(rows), _PIECE_ROWS):
+            piece = rows[start : start + _PIECE_ROWS]
+            places = torch.from_numpy(piece).to(self.snapshot.device)
+            now = self._tables.read(piece)
+            if not first:
+                change = self.snapshot.index_select(0, places).sub_(now)
+                moved[piece] = (change.norm(dim=1) if self._l2 else change.abs_().amax(dim=1)).cpu().numpy()
+            self.snapshot.index_copy_(0, places, now)
         if not first:
             agree(moved)
             _revise(self.distance, self.age, self.frozen, uses, moved, self._per_use)
@@ -54,8 +60,7 @@ class Drift:
 
     def freeze(self, rows: NDArray[np.bool_]) -> None:
         self.frozen = rows
-        for store in self._stores:
-            store.frozen[:-1] = torch.from_numpy(rows)
+        self._tables.on_device.frozen[:-1].copy_(torch.from_numpy(rows))
 
     def state_dict(self) -> dict[str, torch.Tensor]:
         arrays = {"distance": self.distance, "age": self.age, "frozen": self.frozen, "uses": self.uses()}
@@ -66,24 +71,13 @@ class Drift:
 
     def load_state_dict(self, state: dict[str, torch.Tensor]) -> None:
         self.snapshot.copy_(state["snapshot"])
-        self.distance[:], self.age[:] = state["distance"].cpu().numpy(), state["age"].cpu().numpy()
+        self.distance[:] = state["distance"].cpu().numpy()
+        self.age[:] = state["age"].cpu().numpy()
         self.freeze(state["frozen"].cpu().numpy().copy())
-        self._stores[-1].uses.zero_()
-        self._stores[0].uses[:-1] = state["uses"]
-
-    def _take_snapshot(self) -> NDArray[np.float32]:
-        placement, (rows, dim) = self._placement, self.snapshot.shape
-        current = (placement.device if placement.boundary else placement.host).records[:rows, :dim]
-        moved = []
-        for first in range(0, rows, _PIECE_ROWS):
-            before, now = self.snapshot[first : first + _PIECE_ROWS], current[first : first + _PIECE_ROWS]
-            change = before.sub_(now.to(before.device))
-            moved.append(change.norm(dim=1) if self._l2 else change.abs_().amax(dim=1))
-            before.copy_(now)
-        return torch.cat(moved).cpu().numpy()
+        self._tables.on_device.uses[:-1].copy_(state["uses"])
 
 
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
+@compiled
 def _revise(
     distance: NDArray[np.float32],
     age: NDArray[np.int8],
@@ -94,7 +88,8 @@ def _revise(
 ) -> None:
     for row in range(len(distance)):
         if uses[row] > 0 and not frozen[row]:
-            distance[row], age[row] = moved[row] / (uses[row] if per_use else 1), 0
+            distance[row] = moved[row] / (uses[row] if per_use else 1)
+            age[row] = 0
         elif age[row] + 1 < MAX_AGE:
             age[row] += 1
         else:

@@ -1,6 +1,7 @@
 """Batches in, fewer batches out: Slipstream's skipping, a rule of our own, and the random control."""
 
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -11,11 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas import SettingsError, records
-from hotset.trainer.embedding.layer import HotEmbedding
-from hotset.trainer.reader.batch import Batch, concatenate
+from hotset.trainer.embedding.layer import HotEmbedding, tables_of
+from hotset.trainer.reader.batch import Batch
+from hotset.trainer.reader.window import Window, Windowed, join, windows_of
 from hotset.trainer.settings import Skipping, at_least
+from hotset.trainer.skipping import fates
 from hotset.trainer.skipping import threshold as thresholds
 from hotset.trainer.skipping.drift import Drift
+from hotset.trainer.skipping.refill import Refill
 from hotset.trainer.skipping.threshold import Threshold
 
 _SAMPLE_SIZE = 1 << 14
@@ -58,17 +62,24 @@ class Skipper:
         seed: int = 0,
         agree: Callable[[NDArray[Any]], None] = lambda values: None,
     ) -> None:
+        tables = tables_of(embedding)
         self.options = options = options or Skipping()
-        self._numbering, self._seed, self._agree = embedding._placement.numbering, seed, agree
-        tables, self._weighted = len(self._numbering.tables), options.rule == "weighted"
-        self._alpha = options.alpha or (math.ceil(0.9 * tables) if self._weighted else tables)
-        if self._alpha > tables:
-            raise SettingsError(f"--skip-alpha is {self._alpha}, but the dataset has only {tables} tables.")
-        if options.active and embedding._placement.name == "hybrid":
+        self._numbering = tables.numbering
+        self._seed = seed
+        self._agree = agree
+        self._weighted = options.rule == "weighted"
+        columns = self._numbering.columns
+        self._alpha = options.alpha or (math.ceil(0.9 * columns) if self._weighted else columns)
+        if self._alpha > columns:
+            raise SettingsError(f"--skip-alpha is {self._alpha}, but the dataset has only {columns} tables.")
+        if options.active and tables.placement == "hybrid":
             raise SettingsError("Skipping needs hot rows on the device, and placement hybrid keeps none there.")
-        self._state, self._drift = _State(), None
+        self._state = _State()
+        self._standing: NDArray[np.uint8] | None = None
+        """The rows against the state's threshold, once a window has needed it."""
+        self._drift = None
         if options.active and options.mode != "random":
-            self._drift = Drift(embedding._placement, norm=options.drift, per_use=self._weighted)
+            self._drift = Drift(tables, norm=options.drift, per_use=self._weighted)
 
     def measure(self, *, validation_loss: float | None = None) -> None:
         """Snapshot the hot rows, and decide anew what is stale. The guard needs `validation_loss`."""
@@ -78,6 +89,7 @@ class Skipper:
         if self.options.guard and validation_loss is not None:
             self._guard(validation_loss)
         state.snapshots += 1
+        self._standing = None
         if self._drift:
             uses = self._drift.measure(first=state.snapshots == 1, agree=self._agree)
             state.updates_after_warm_up += int(uses.sum()) if state.snapshots > 2 else 0
@@ -94,28 +106,20 @@ class Skipper:
     def filter(self, batches: Iterable[Batch], *, batch_size: int) -> Generator[Batch, None, None]:
         """Drop hot samples, and refill batches to `batch_size`. The loss must use a batch's `weights`."""
         at_least(1, batch_size=batch_size)
-        held: dict[bool, list[Batch]] = {True: [], False: []}
-        for batch in self._with_threshold(iter(batches)):
-            hot = self._hot(batch) if self._warm and self.options.mode != "stale-updates" else None
-            if hot is None or not hot.any():
-                yield batch
-                continue
-            parts = held[batch.is_hot]
-            parts.append(self._drop(batch, hot))
-            while sum(map(len, parts)) >= batch_size:
-                whole = concatenate(parts)
-                parts[:] = [whole[batch_size:]]
-                yield whole[:batch_size]
-        yield from filter(len, (concatenate(parts) for parts in held.values() if parts))
+        # One batch at a time, unless `prefetch` asks for more, so that a `measure` holds from the next batch on.
+        return Windowed(functools.partial(self._filtered, batches, batch_size), samples=1)
 
     def report(self) -> dict[str, Any]:
         """What has been skipped so far, and in `history` each threshold and the stale rows of each table."""
-        state, skipped, updates = self._state, self._state.samples_skipped, self._state.updates_skipped
-        reached, offered = skipped, state.hot_samples_after_warm_up
+        state = self._state
+        reached = skipped = state.samples_skipped
+        offered = state.hot_samples_after_warm_up
+        updates = state.updates_skipped
         if self._drift and self._warm and self.options.mode == "stale-updates":
             uses = self._drift.uses()
             updates += int(uses[self._drift.frozen].sum())
-            reached, offered = updates, state.updates_after_warm_up + int(uses.sum())
+            reached = updates
+            offered = state.updates_after_warm_up + int(uses.sum())
         return {
             **dataclasses.asdict(self.options),
             "alpha": self._alpha,
@@ -133,6 +137,7 @@ class Skipper:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state = records.restore(_State, json.loads(state["state"]))
+        self._standing = None
         if self._drift:
             self._drift.load_state_dict(state)
 
@@ -144,78 +149,96 @@ class Skipper:
         """Halve the share while the loss is clearly above its best, and double it again at each new best."""
         state = self._state
         if state.best_loss is None or loss < state.best_loss:
-            state.best_loss, state.halvings = loss, max(state.halvings - 1, 0)
+            state.best_loss = loss
+            state.halvings = max(state.halvings - 1, 0)
         elif self._warm and loss > state.best_loss * _GUARD_MARGIN:
-            state.halvings, state.back_offs = min(state.halvings + 1, 10), state.back_offs + 1
+            state.halvings = min(state.halvings + 1, 10)
+            state.back_offs += 1
+
+    def _filtered(self, batches: Iterable[Batch], batch_size: int, samples: int) -> Generator[Window, None, None]:
+        windows = windows_of(batches, samples)
+        refill = Refill(batch_size)
+        window = None
+        for window in windows:
+            if not self._warm or self.options.mode == "stale-updates":
+                yield window
+                continue
+            if self._drift and self._state.threshold_due:
+                window = self._with_threshold(self._drift, window, windows)
+            window, decided = fates.decide(window, self._numbering, self._odds(), self._seed, self._state.snapshots)
+            self._state.hot_samples_after_warm_up += int(np.count_nonzero(decided != fates.COLD))
+            self._state.samples_skipped += int(np.count_nonzero(decided >= fates.DROPPED))
+            self._state.clicks_skipped += int(np.count_nonzero(decided == fates.DROPPED_CLICK))
+            yield refill.regroup(window, decided)
+        if window is not None and (rest := refill.rest(window)):
+            yield rest
+
+    def _odds(self) -> fates.Odds:
+        found = self._state.threshold
+        if self._drift is None:
+            return fates.Odds(chance=float(self._share))
+        if found is None:
+            return fates.Odds(weighted=self._weighted)
+        if self._standing is None:
+            self._standing = fates.standing_of(self._drift.distance, found.value)
+        return fates.Odds(float(self._state.chance), self._alpha, self._standing, found.tie_share, self._weighted)
+
+    def _with_threshold(self, drift: Drift, window: Window, later: Iterator[Window]) -> Window:
+        """Find it on samples not yet trained on, from the first batch with a hot one. That may draw more windows."""
+        first = next((index for index in range(len(window)) if self._hot(window.batch(index)).any()), None)
+        if first is None:
+            return window
+        wanted = window.bounds[first] + _SAMPLE_SIZE
+        drawn = [window]
+        samples = len(window.order)
+        while samples < wanted and (more := next(later, None)) is not None:
+            drawn.append(more)
+            samples += len(more.order)
+        window = join(drawn)
+        end = min(int(window.bounds.searchsorted(wanted)), len(window))
+        sample = window.gather(window.order[window.bounds[first] : window.bounds[end]], is_hot=False)
+        self._find_threshold(drift, sample[self._hot(sample)])
+        return window
 
     def _hot(self, batch: Batch) -> NDArray[np.bool_]:
         self._numbering.check_shape(batch.ids)
-        hot: NDArray[np.bool_] = thresholds.all_below(batch.ids, self._numbering.hot_sizes)
+        hot: NDArray[np.bool_] = np.all((batch.ids >= 0) & (batch.ids < self._numbering.by_column.hot_sizes), axis=1)
         return hot
 
-    def _candidates(self, batch: Batch, hot: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return hot & (batch.labels == 0) if self._weighted else hot
-
-    def _with_threshold(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        """Pass batches on. When a threshold is due, find it first, on samples not yet trained on."""
-        for batch in batches:
-            ahead, samples = [batch], len(batch)
-            if self._drift and self._state.threshold_due and self._hot(batch).any():
-                while samples < _SAMPLE_SIZE and (more := next(batches, None)) is not None:
-                    ahead.append(more)
-                    samples += len(more)
-                sample = concatenate([dataclasses.replace(part, weights=None) for part in ahead])
-                self._find_threshold(self._drift, sample[self._hot(sample)])
-            yield from ahead
-
     def _find_threshold(self, drift: Drift, sample: Batch) -> None:
-        state, candidates = self._state, self._candidates(sample, np.ones(len(sample), bool))
-        rows = self._numbering.number(sample.ids[candidates])
-        scores, wanted = thresholds.scores(rows, drift.distance, self._alpha), self._share * len(sample)
+        state = self._state
+        candidates = np.ones(len(sample), bool) & (sample.labels == 0 if self._weighted else True)
+        scores = thresholds.scores(self._numbering.number(sample.ids[candidates]), drift.distance, self._alpha)
+        wanted = self._share * len(sample)
         if self._weighted:
             thinned = min(_THINNED_SHARE * len(scores), int(np.isfinite(scores).sum()))
             state.chance = min(wanted / max(thinned, 1), _MAX_CHANCE)
-        found = thresholds.find(scores, wanted / state.chance / max(len(scores), 1))
-        state.threshold, state.threshold_due = found, False
+        state.threshold = found = thresholds.find(scores, wanted / state.chance / max(len(scores), 1))
+        state.threshold_due = False
+        self._standing = None
         expected = found.share * state.chance * len(scores) / len(sample) if found else 0.0
         self._record(drift.distance <= (found.value if found else -1), expected)
 
-    def _drop(self, batch: Batch, hot: NDArray[np.bool_]) -> Batch:
-        state = self._state
-        chance: NDArray[Any] = np.zeros(len(batch))
-        if self._drift is None:
-            chance = hot * self._share
-        elif found := state.threshold:
-            offsets, candidates = self._numbering.hot_offsets, self._candidates(batch, hot)
-            rule = self._alpha, found.value, found.tie_share
-            chance = state.chance * thresholds.staleness(batch.ids, offsets, candidates, self._drift.distance, *rule)
-        dropped = thresholds.coin(batch.rows, self._seed, state.snapshots) < chance
-        state.hot_samples_after_warm_up += int(np.count_nonzero(hot))
-        state.samples_skipped += int(np.count_nonzero(dropped))
-        state.clicks_skipped += 0 if batch.labels is None else int(batch.labels[dropped].sum())
-        if self._weighted and self._drift:
-            # A survivor stands in for those dropped, so the expected gradient, and calibration, are kept.
-            weights = (1 if batch.weights is None else batch.weights) / (1 - chance)
-            batch = dataclasses.replace(batch, weights=weights.astype(np.float32))
-        return batch[np.flatnonzero(~dropped)]
-
     def _freeze(self, drift: Drift, uses: NDArray[np.int32]) -> None:
         """Freeze the stillest rows, up to the share of all uses; then tables that are all but frozen."""
-        numbering, known = self._numbering, np.flatnonzero(np.isfinite(drift.distance))
+        tables = self._numbering.by_table
+        known = np.flatnonzero(np.isfinite(drift.distance))
         known = known[np.argsort(drift.distance[known], kind="stable")]
         stale = known[np.cumsum(uses[known]) <= self._share * uses.sum()]
         frozen = np.zeros(len(uses), bool)
         frozen[stale] = True
-        total, still = (np.add.reduceat(counts, numbering.hot_offsets, dtype=int) for counts in (uses, uses * frozen))
-        whole = (numbering.hot_sizes == numbering.sizes) & (total > 0) & (still >= _STALE_TABLE_SHARE * total)
-        drift.freeze(frozen | np.repeat(whole, numbering.hot_sizes))
+        total = np.add.reduceat(uses, tables.hot_offsets, dtype=int)
+        still = np.add.reduceat(uses * frozen, tables.hot_offsets, dtype=int)
+        whole = (tables.hot_sizes == tables.sizes) & (total > 0) & (still >= _STALE_TABLE_SHARE * total)
+        drift.freeze(frozen | np.repeat(whole, tables.hot_sizes))
         value = float(drift.distance[stale[-1]]) if len(stale) else None
         self._state.threshold = None if value is None else Threshold(value, 1.0, value, value, self._share)
         self._record(drift.frozen, float(uses[drift.frozen].sum() / max(uses.sum(), 1)))
 
     def _record(self, stale: NDArray[np.bool_], expected_share: float) -> None:
-        numbering, found = self._numbering, self._state.threshold
-        counts = [np.count_nonzero(rows) for rows in np.split(stale, numbering.hot_offsets[1:])]
+        numbering = self._numbering
+        found = self._state.threshold
+        counts = [np.count_nonzero(rows) for rows in np.split(stale, numbering.by_table.hot_offsets[1:])]
         self._state.history.append(
             {
                 "snapshot": self._state.snapshots,

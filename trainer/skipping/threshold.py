@@ -1,4 +1,4 @@
-"""From the rows' drift to each sample's chance of being dropped.
+"""From the rows' drift to the threshold that makes a share of the samples stale.
 
 A sample is stale when at least alpha of its rows are, which is to say that its score, the alpha-th smallest
 drift among its rows, is below the threshold. So the threshold for a share of samples is a quantile of scores.
@@ -7,7 +7,6 @@ drift among its rows, is below the threshold. So the threshold for a share of sa
 import math
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -44,49 +43,3 @@ def find(sample: NDArray[np.float32], share: float) -> Threshold | None:
     low, value, high = finite[ranks.clip(1, len(finite)) - 1]
     below, not_above = (int(np.searchsorted(finite, value, side)) for side in ("left", "right"))
     return Threshold(float(value), (wanted - below) / (not_above - below), float(low), float(high), wanted / size)
-
-
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def staleness(
-    ids: NDArray[np.int32],
-    hot_offsets: NDArray[np.int64],
-    candidates: NDArray[np.bool_],
-    distance: NDArray[np.float32],
-    alpha: int,
-    value: float,
-    tie_share: float,
-) -> NDArray[np.float64]:
-    """For hot candidates: 1 where the score is below `value`, and `tie_share` where equal. Otherwise 0."""
-    result = np.zeros(len(ids))
-    for sample in np.flatnonzero(candidates):
-        below = not_above = 0
-        for t in range(len(hot_offsets)):
-            drift = distance[hot_offsets[t] + ids[sample, t]]
-            below += drift < value
-            not_above += drift <= value
-        if not_above >= alpha:
-            result[sample] = 1.0 if below >= alpha else tie_share
-    return result
-
-
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def all_below(ids: NDArray[np.int32], limits: NDArray[np.int64]) -> NDArray[np.bool_]:
-    result = np.empty(len(ids), np.bool_)
-    for sample in range(len(ids)):
-        inside = True
-        for t in range(len(limits)):
-            inside &= (ids[sample, t] >= 0) & (ids[sample, t] < limits[t])
-        result[sample] = inside
-    return result
-
-
-@numba.njit(nogil=True, cache=True)  # type: ignore[untyped-decorator]
-def coin(rows: NDArray[np.int64], seed: int, toss: int) -> NDArray[np.float64]:
-    """A number in [0, 1) for each sample: a hash, so that neither batching nor resuming changes it."""
-    x = np.zeros(len(rows), np.uint64)
-    for part in (np.full(len(rows), seed), np.full(len(rows), toss), rows.astype(np.int64)):
-        x = (x + part.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's constants
-        x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        x ^= x >> np.uint64(31)
-    return (x >> np.uint64(11)) * 2.0**-53

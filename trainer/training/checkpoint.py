@@ -19,9 +19,10 @@ from torch import Tensor
 
 from hotset.schemas import Manifest, SettingsError, records, storage
 from hotset.schemas.manifest import Table
-from hotset.trainer.embedding.layer import HotEmbedding
+from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
-from hotset.trainer.settings import Settings
+from hotset.trainer.reader.columns import table_numbers
+from hotset.trainer.settings import Settings, Shape
 from hotset.trainer.training.order import Position
 
 FORMAT_VERSION = 1
@@ -29,6 +30,13 @@ INDEX = "checkpoint.json"
 
 _FILE_BYTES = 128 << 20
 _FILE = re.compile(r"checkpoint-[0-9a-f]{12}/part-\d{5,}\.safetensors")
+_FIRST_SHAPES = {
+    "kaggle": {"bottom": [512, 256, 64], "top": [512, 256]},
+    "terabyte": {"bottom": [512, 256], "top": [512, 512, 256]},
+    "avazu": {"bottom": [512, 256, 64], "top": [512, 256]},
+    "small": {"bottom": [64], "top": [64]},
+}
+"""Version 0.1 stored only a preset's name. This is what the names meant, whatever becomes of the presets."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +45,9 @@ class Checkpoint:
     id_space: str
     tables: tuple[Table, ...]
     dense_columns: list[str]
+    id_columns: dict[str, str]
+    """Each one's table, in the order of the model's inputs."""
+    shape: Shape
     settings: Settings
     position: Position
     reader: dict[str, Any]
@@ -58,6 +69,13 @@ class Checkpoint:
             )
         if self.dense_columns != manifest.dense_columns:
             raise RunError(f"The checkpoint in {run} was trained on other dense columns: {self.dense_columns}.")
+        if list(self.id_columns.items()) != list(id_columns_of(manifest).items()):
+            raise RunError(f"The checkpoint in {run} was trained on other id columns: {list(self.id_columns)}.")
+
+
+def id_columns_of(manifest: Manifest) -> dict[str, str]:
+    tables = [manifest.tables[number].name for number in table_numbers(manifest)]
+    return dict(zip(manifest.id_columns, tables, strict=True))
 
 
 def local_folder(path: storage.PathLike) -> Path:
@@ -76,7 +94,7 @@ def read_index(run: Path) -> Checkpoint:
                 f"{path} has format version {data.get('format_version')!r}, and this hotset reads version "
                 f"{FORMAT_VERSION}. Upgrade hotset."
             )
-        checkpoint = records.restore(Checkpoint, data)
+        checkpoint = records.restore(Checkpoint, _completed(data))
         if not all(map(_FILE.fullmatch, checkpoint.files)):
             raise ValueError("it lists a file that is not a checkpoint's")
     except (FileNotFoundError, NotADirectoryError):
@@ -84,6 +102,16 @@ def read_index(run: Path) -> Checkpoint:
     except (OSError, ValueError) as error:
         raise RunError(f"{path} is damaged or unreadable: {error}") from error
     return checkpoint
+
+
+def _completed(data: Any) -> Any:
+    """An index of version 0.1, with what it left unsaid. There each id column has its table's name."""
+    if not isinstance(data, dict) or "shape" in data:
+        return data
+    settings = records.restore(Settings, data.get("settings"), "settings")
+    tables = records.restore(list[Table], data.get("tables"), "tables")
+    shape = {"dim": settings.embedding_dim, "layer_norm": settings.layer_norm, **_FIRST_SHAPES[settings.model]}
+    return {**data, "shape": shape, "id_columns": {table.name: table.name for table in tables}}
 
 
 def read_tensors(run: Path, checkpoint: Checkpoint) -> Iterator[tuple[str, Tensor]]:
@@ -99,35 +127,37 @@ def read_tensors(run: Path, checkpoint: Checkpoint) -> Iterator[tuple[str, Tenso
             yield key, tensors[key]
 
 
-def rows_of(embedding: HotEmbedding) -> Iterator[tuple[str, Tensor]]:
+def rows_of(tables: Tables) -> Iterator[tuple[str, Tensor]]:
     """Pieces named rows/<table number>/<first id>, each [rows, weights and then optimiser state]."""
-    for table, first_id, rows in embedding._pieces():
-        yield f"rows/{table}/{first_id}", embedding._placement.copy_out(rows)
+    for table, first_id, rows in tables.numbering.pieces():
+        yield f"rows/{table}/{first_id}", tables.copy_out(rows)
 
 
-def restore(run: Path, checkpoint: Checkpoint, embedding: HotEmbedding) -> dict[str, dict[str, Tensor]]:
-    """Load the rows into `embedding`, with as much state as it has room for. Returns the other tensors."""
-    placement, loaded = embedding._placement, 0
+def restore(run: Path, checkpoint: Checkpoint, tables: Tables) -> dict[str, dict[str, Tensor]]:
+    """Load the rows into `tables`, with as much state as they have room for. Returns the other tensors."""
+    loaded = 0
     others: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}, "skipper": {}}
     for name, tensor in read_tensors(run, checkpoint):
         group, _, rest = name.partition("/")
         if group == "rows":
             table, first_id = map(int, rest.split("/"))
-            rows = placement.numbering.of_table(table, first_id, first_id + len(tensor))
-            placement.copy_in(rows, tensor[:, : placement.host.records.shape[1]])
+            rows = tables.numbering.of_table(table, first_id, first_id + len(tensor))
+            tables.copy_in(rows, tensor[:, : tables.width])
             loaded += len(tensor)
         else:
             others.setdefault(group, {})[rest] = tensor
-    if loaded != placement.numbering.rows or not others["model"]:
+    if loaded != tables.numbering.rows or not others["model"]:
         raise RunError(f"{run / INDEX} is damaged: the files that it lists hold only a part of the model.")
     return others
 
 
 def write_tensors(run: Path, tensors: Iterable[tuple[str, Tensor]]) -> dict[str, int]:
-    folder, files = f"checkpoint-{uuid.uuid4().hex[:12]}", dict[str, int]()
+    folder = f"checkpoint-{uuid.uuid4().hex[:12]}"
+    files: dict[str, int] = {}
     (run / folder).mkdir()
     for group in _grouped(tensors):
-        name, content = f"{folder}/part-{len(files):05d}.safetensors", safetensors.torch.save(group)
+        name = f"{folder}/part-{len(files):05d}.safetensors"
+        content = safetensors.torch.save(group)
         _write_through(run / name, content)
         files[name] = zlib.crc32(content)
     _sync_folder(run / folder)
@@ -143,7 +173,10 @@ def commit(run: Path, checkpoint: Checkpoint) -> None:
 
 def sweep(run: Path) -> None:
     """Remove the files of earlier and unfinished checkpoints, and nothing else."""
-    current = read_index(run).files if (run / INDEX).exists() else {}
+    try:
+        current = read_index(run).files if (run / INDEX).exists() else {}
+    except RunError:  # an --overwrite will replace this index, and until then any file may be its own
+        return
     for folder in run.glob("checkpoint-" + "[0-9a-f]" * 12 + "/"):
         for path in folder.iterdir():
             name = f"{folder.name}/{path.name}"

@@ -17,6 +17,8 @@ from hotset.trainer.training import checkpoint
 
 LOG = "log.jsonl"
 METRICS = "metrics.json"
+NEW_LOG = "log.new.jsonl"
+"""The log of an --overwrite until its first checkpoint. Until then the run before it stays whole."""
 _LOCK = ".hotset-run"
 
 
@@ -49,12 +51,23 @@ def writing(place: object) -> Iterator[None]:
         raise RunError(f"{place} cannot be written: {error.strerror or error}.") from error
 
 
+def unfinished_overwrite(run: Path) -> dict[str, Any] | None:
+    """The `start` event of an --overwrite that never reached a checkpoint."""
+    try:
+        event = json.loads((run / NEW_LOG).read_bytes().partition(b"\n")[0])
+    except (OSError, ValueError):
+        return None
+    return event if isinstance(event, dict) else None
+
+
 class Journal:
     """With no folder it writes no file, which suits every rank but the first."""
 
     def __init__(self, run: Path | None, *, progress: bool) -> None:
         self.notes: list[str] = []
-        self._run, self._next_update = run, 0.0
+        self._run = run
+        self._log = LOG
+        self._next_update = 0.0
         self._console = Console(stderr=True, quiet=not (progress and run), highlight=False, soft_wrap=True)
         self._bar = Progress(
             *(TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()),
@@ -68,10 +81,13 @@ class Journal:
     def training(self, *, steps: int, done: int, afresh: bool) -> Iterator[None]:
         if self._run:
             with writing(self._run):
-                (self._run / METRICS).unlink(missing_ok=True)
-                if afresh:
-                    (self._run / LOG).unlink(missing_ok=True)
-                    (self._run / checkpoint.INDEX).unlink(missing_ok=True)  # or --resume would take it up
+                (self._run / NEW_LOG).unlink(missing_ok=True)
+                if afresh and (self._run / checkpoint.INDEX).exists():
+                    self._log = NEW_LOG
+                else:
+                    (self._run / METRICS).unlink(missing_ok=True)
+                    if afresh:
+                        (self._run / LOG).unlink(missing_ok=True)
                 checkpoint.sweep(self._run)
         self._task = self._bar.add_task("training", total=steps, completed=done)
         with contextlib.nullcontext() if self._bar.disable else self._bar:
@@ -92,8 +108,17 @@ class Journal:
 
     def log(self, event: str, **fields: Any) -> None:
         if self._run:
-            with writing(self._run / LOG), (self._run / LOG).open("a") as file:
+            with writing(self._run / self._log), (self._run / self._log).open("a") as file:
                 file.write(json.dumps({"event": event, "time": round(time.time(), 3), **fields}) + "\n")
+
+    def saved(self, **position: int) -> None:
+        """A checkpoint has been written. An --overwrite's first one ends the run before it."""
+        if self._run and self._log == NEW_LOG:
+            with writing(self._run):
+                (self._run / METRICS).unlink(missing_ok=True)
+                (self._run / NEW_LOG).replace(self._run / LOG)
+            self._log = LOG
+        self.log("checkpoint", **position)
 
     def conclude(self, metrics: dict[str, Any]) -> None:
         self.log("end", **{name: metrics[name] for name in ("samples_trained", "validation", "test")})

@@ -6,24 +6,25 @@ is what one process would on the pooled batches. Each runs the model on its own 
 """
 
 import contextlib
+import dataclasses
 import datetime
-import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hotset.trainer.device import is_out_of_memory
 from hotset.trainer.errors import RunError
-from hotset.trainer.reader.batch import Batch, concatenate
+from hotset.trainer.reader.window import Window, bounds_of, join, ranges, tell_nobody
 
 T = TypeVar("T")
 
-_POOLED_AT_ONCE = 16
 _TIMEOUT = datetime.timedelta(minutes=30)  # the others wait while rank 0 writes a checkpoint
 
 
@@ -48,11 +49,19 @@ class Ranks:
             with _talking():
                 dist.broadcast(torch.from_numpy(values), src=0, group=self._hosts)
 
-    def pool(self, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Each step's batches from all ranks, as one."""
-        batches = iter(batches)
-        while ours := list(itertools.islice(batches, _POOLED_AT_ONCE if self.size > 1 else 1)):
-            yield from map(concatenate, zip(*self.gather(ours), strict=True))
+    def pool(self, window: Window) -> Window:
+        """Each step's batches from all ranks, as one. All bring windows of as many steps."""
+        if self.size == 1:
+            return window
+        used = np.sort(window.order)
+        ours = dataclasses.replace(
+            window, parts=[window.gather(used, is_hot=False)], order=used.searchsorted(window.order), tell=tell_nobody
+        )
+        by_rank = join(self.gather(ours))
+        starts = by_rank.bounds[:-1].reshape(self.size, -1).T
+        sizes = np.diff(by_rank.bounds).reshape(self.size, -1).T
+        order = by_rank.order[ranges(starts.ravel(), sizes.ravel())]
+        return dataclasses.replace(window, parts=by_rank.parts, order=order, bounds=bounds_of(sizes.sum(axis=1)))
 
     def exchange(self, dense: Tensor, own_lookups: Tensor, all_lookups: Tensor) -> None:
         """Sum the MLPs' gradients, and share those of the batch's lookups. No other row's are sent."""
@@ -88,5 +97,7 @@ def _talking() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
+        if is_out_of_memory(error):  # this rank's own fault, which `device.selected` explains
+            raise
         cause = str(error).partition("\n")[0]
         raise RunError(f"The other ranks cannot be reached; most likely one has failed. ({cause})") from error

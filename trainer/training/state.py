@@ -10,71 +10,71 @@ from pathlib import Path
 
 import torch
 
-from hotset.schemas import DatasetError, storage
-from hotset.schemas.shards import open_parquet
+from hotset.schemas import Manifest
 from hotset.trainer import device as devices
-from hotset.trainer.embedding.layer import HotEmbedding
+from hotset.trainer.embedding.layer import HotEmbedding, tables_of
+from hotset.trainer.embedding.optimizers import RULES
 from hotset.trainer.errors import RunError
-from hotset.trainer.models import dlrm as model
+from hotset.trainer.kernels import choice
+from hotset.trainer.models import dlrm
 from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings, flag
 from hotset.trainer.skipping.skipper import Skipper
 from hotset.trainer.training import checkpoint
 from hotset.trainer.training.journal import Journal, writing
+from hotset.trainer.training.learner import Learner
 from hotset.trainer.training.order import Position
 from hotset.trainer.training.ranks import Ranks
 from hotset.trainer.training.step import Step
 
-_FIXED_FOR_A_RUN = ("shape", "layer_norm", "optimizer")
+_FIXED_FOR_A_RUN = ("layer_norm", "optimizer")
 _FIXED_FOR_AN_EPOCH = ("batch_size", "order", "seed")
 
 
-def training_reader(dataset: storage.PathLike, settings: Settings, ranks: Ranks) -> ShardReader:
-    reader = ShardReader(
-        dataset,
-        batch_size=settings.batch_size,
-        seed=settings.seed,
-        rank=ranks.rank,
-        world_size=ranks.size,
-        order="mixed" if settings.order == "mixed" else "interleaved",
-    )
-    if not reader.manifest.labelled:
-        raise DatasetError(f"{dataset} has no labels to train on. `hotset-train predict` can score it.")
-    # A missing or cut-off shard should stop the run now, and not hours into it.
-    location = storage.locate(dataset)
-    sizes = storage.list_files(location)
-    for shard in reader.manifest.shards:
-        if sizes.get(shard.path) != shard.bytes:
-            with open_parquet(location, shard):
-                pass
-    return reader
-
-
-class Run:
+class TrainingState:
     def __init__(
-        self, folder: Path, reader: ShardReader, settings: Settings, device: torch.device, ranks: Ranks
+        self,
+        folder: Path,
+        reader: ShardReader,
+        settings: Settings,
+        device: torch.device,
+        ranks: Ranks,
+        journal: Journal,
     ) -> None:
-        self.folder, self.reader, self.settings = folder, reader, settings
-        self.device, self.ranks = device, ranks
-        self.position, self.samples_trained, self._skipped_earlier = Position(), 0, 0
+        self.folder = folder
+        self.reader = reader
+        self.settings = settings
+        self.device = device
+        self.ranks = ranks
+        self.position = Position()
+        self.samples_trained = 0
         self.seconds: dict[str, float] = defaultdict(float)
+        self._skipped_earlier = 0
         manifest = reader.manifest
+        shape = settings.shape
         with self.timing("setup"):
+            rule = RULES[settings.optimizer]
+            columns = len(manifest.id_columns)
+            self.kernels = choice.choose(settings.kernels, device, rule, shape.dim, columns, tell=journal.note)
             self.embedding = HotEmbedding(
                 manifest,
-                dim=settings.shape.dim,
+                dim=shape.dim,
                 placement=settings.placement,
                 optimizer=settings.optimizer,
                 lr=settings.lr,
                 device=device,
                 seed=settings.seed,
                 staging_rows=settings.staging_rows,
+                kernels=self.kernels.name,
             )
-            self.model = model.build(manifest, settings)
+            self.tables = tables_of(self.embedding)
+            self.model = dlrm.build(manifest, shape, settings.seed)
             # Before the step is captured, since that has to count the uses of rows.
             self.skipper = Skipper(self.embedding, settings.skipping, seed=settings.seed, agree=ranks.agree)
-            self.step = Step(self.model, self.embedding, len(manifest.dense_columns), settings, ranks)
-        self.placement = self.embedding._placement
+            _require_room_for_a_batch(manifest, settings, device)
+            with _compiling(settings):
+                self.learner = Learner(self.model, self.tables.optimizer, self.kernels, settings, device, ranks)
+                self.step = Step(self.learner, self.tables, settings.batch_size, len(manifest.dense_columns), ranks)
 
     @property
     def samples_skipped(self) -> int:
@@ -92,23 +92,24 @@ class Run:
         """All ranks hold the same state, so the first writes it."""
         if self.ranks.rank:
             return
-        manifest, skipper = self.reader.manifest, self.skipper.state_dict()
+        manifest = self.reader.manifest
+        skipper = self.skipper.state_dict()
         skipper_state = skipper.pop("state")
         groups = {
             "model": self.model.state_dict(),
-            "optimizer": {"squares": self.step.squares},
+            "optimizer": {"squares": self.learner.optimizer_state},
             "skipper": skipper,
         }
         tensors = [(f"{group}/{name}", tensor) for group, held in groups.items() for name, tensor in held.items()]
         with writing(f"A checkpoint in {self.folder}"):
             try:
-                files = checkpoint.write_tensors(
-                    self.folder, itertools.chain(tensors, checkpoint.rows_of(self.embedding))
-                )
+                files = checkpoint.write_tensors(self.folder, itertools.chain(tensors, checkpoint.rows_of(self.tables)))
                 index = checkpoint.Checkpoint(
                     id_space=manifest.id_space,
                     tables=manifest.tables,
                     dense_columns=manifest.dense_columns,
+                    id_columns=checkpoint.id_columns_of(manifest),
+                    shape=self.settings.shape,
                     settings=self.settings,
                     position=self.position,
                     reader=self.reader.state_dict(),
@@ -116,7 +117,7 @@ class Run:
                     samples_trained=self.samples_trained,
                     samples_skipped=self.samples_skipped,
                     seconds=self.seconds,
-                    bytes_moved=self.placement.link.bytes_moved,
+                    bytes_moved=self.tables.link.bytes_moved,
                     files=files,
                 )
                 checkpoint.commit(self.folder, index)
@@ -124,13 +125,14 @@ class Run:
                 checkpoint.sweep(self.folder)
 
     def resume(self, saved: checkpoint.Checkpoint, journal: Journal) -> None:
-        tensors = checkpoint.restore(self.folder, saved, self.embedding)
+        tensors = checkpoint.restore(self.folder, saved, self.tables)
         self.model.load_state_dict(tensors["model"])
-        self.step.squares.copy_(tensors["optimizer"]["squares"])
-        self.position, self.samples_trained = saved.position, saved.samples_trained
+        self.learner.optimizer_state.copy_(tensors["optimizer"]["squares"])
+        self.position = saved.position
+        self.samples_trained = saved.samples_trained
         for phase, seconds in saved.seconds.items():
             self.seconds[phase] += seconds
-        self.placement.link.bytes_moved.update(saved.bytes_moved)
+        self.tables.link.bytes_moved.update(saved.bytes_moved)
 
         if saved.position.step and saved.reader["dataset"] != self.reader.state_dict()["dataset"]:
             self.position = Position(epoch=saved.position.epoch)
@@ -141,7 +143,8 @@ class Run:
         elif self.settings.skipping.active:
             journal.note("The hot set or the skipping options have changed, so skipping warms up again.")
         self._skipped_earlier = saved.samples_skipped - self.samples_skipped
-        before, now = dataclasses.asdict(saved.settings), dataclasses.asdict(self.settings)
+        before = dataclasses.asdict(saved.settings)
+        now = dataclasses.asdict(self.settings)
         for name in ("lr", "checks", *_FIXED_FOR_AN_EPOCH):
             if before[name] != now[name]:
                 journal.note(f"{flag(name)} was {before[name]}, and is now {now[name]}.")
@@ -149,14 +152,47 @@ class Run:
 
 def check_resumable(saved: checkpoint.Checkpoint, folder: Path, settings: Settings, ranks: Ranks) -> None:
     for name in _FIXED_FOR_A_RUN + (_FIXED_FOR_AN_EPOCH if saved.position.step else ()):
-        before, now = getattr(saved.settings, name), getattr(settings, name)
+        before = getattr(saved.settings, name)
+        now = getattr(settings, name)
         if before != now:
-            was = f"{flag(name)} {before}, not {now}"
-            if name == "shape":
-                was = f"--model {saved.settings.model} and --embedding-dim {before.dim}"
-            raise RunError(f"The run in {folder} was started with {was}. Resume it with the same options.")
+            raise _other_options(folder, f"{flag(name)} {before}, not {now}")
+    if saved.shape != settings.shape:
+        raise _other_options(folder, f"--model {saved.settings.model} and --embedding-dim {saved.shape.dim}")
     if saved.position.step and saved.reader["world_size"] != ranks.size:
         raise RunError(
             f"The run in {folder} stopped within an epoch, with a world size of "
             f"{saved.reader['world_size']}, not {ranks.size}. Resume it with as many processes."
         )
+
+
+def _other_options(folder: Path, options: str) -> RunError:
+    return RunError(f"The run in {folder} was started with {options}. Resume it with the same options.")
+
+
+def _require_room_for_a_batch(manifest: Manifest, settings: Settings, device: torch.device) -> None:
+    """Linux grants more memory than it has, and then kills the process without a word. So ask first."""
+    shape = settings.shape
+    columns = len(manifest.id_columns)
+    # The least that a step holds at once: the layers' outputs, and the gradients of the pairs and the lookups.
+    values = sum(shape.bottom) + sum(shape.top) + 2 * dlrm.pairs_of(columns) + columns * shape.dim
+    needed = settings.batch_size * values * (2 if settings.precision == "bf16" else 4)
+    free = devices.free_bytes(device)
+    if free is not None and needed > free:
+        raise RunError(
+            f"A step at --batch-size {settings.batch_size} needs over {needed / 2**30:,.1f} GiB on {device}, and "
+            f"{free / 2**30:,.1f} GiB is free. Lower --batch-size."
+        )
+
+
+@contextlib.contextmanager
+def _compiling(settings: Settings) -> Iterator[None]:
+    """Without --compile nothing is caught, since it takes seconds to import the errors."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not settings.compile or not isinstance(error, torch._dynamo.exc.TorchDynamoException):
+            raise
+        cause = str(error).strip().partition("\n")[0]
+        raise RunError(
+            f"--compile failed ({cause}). It needs a C++ compiler: install g++ or name one in CXX, or leave it out."
+        ) from error

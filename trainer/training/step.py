@@ -1,109 +1,92 @@
 """One training step, the same for every placement: look up, differentiate, exchange, update.
 
 It works on tensors of one fixed shape, and reads nothing back from the device, so that it can be replayed as
-a CUDA graph. A short batch is padded with samples of weight zero, which change nothing. The loss is divided
-by the full batch size, so a sample counts the same in any batch.
+a CUDA graph. A short batch is padded with samples of weight zero, which change nothing.
 """
 
-import math
+import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from hotset.trainer.device import capture
-from hotset.trainer.embedding.layer import HotEmbedding
-from hotset.trainer.embedding.staging import DeviceBatch
-from hotset.trainer.embedding.store import descend
-from hotset.trainer.models.dlrm import DLRM
-from hotset.trainer.settings import Settings
+from hotset.trainer.embedding.feed import DeviceBatch
+from hotset.trainer.embedding.tables import Tables
+from hotset.trainer.training.learner import Learner
 from hotset.trainer.training.ranks import Ranks
 
 
 class Step:
-    def __init__(
-        self, model: DLRM, embedding: HotEmbedding, dense_columns: int, settings: Settings, ranks: Ranks
-    ) -> None:
-        self._model, self._ranks = model, ranks
-        self._placement, self._lr = embedding._placement, embedding.lr
-        device, size, tables = embedding.device, settings.batch_size, len(self._placement.numbering.tables)
-        self._bf16 = settings.precision == "bf16"
-        self._own = slice(ranks.rank * size, (ranks.rank + 1) * size)
-        self._parameters = list(model.to(device).parameters())
+    """What it captures must not refer to it, or the tables and graphs would wait for the garbage collector."""
 
-        # The parameters become views of one tensor, so that a few kernels update them all.
-        self.weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
-        torch.nn.utils.vector_to_parameters(self.weights, self._parameters)
-        self.squares = torch.zeros(len(self.weights) if settings.optimizer == "adagrad" else 0, device=device)
-        self._gradients = torch.zeros_like(self.weights)
-
-        self._packed = torch.zeros(size * ranks.size, dense_columns + 2, device=device)
-        self._slots = torch.zeros(size * ranks.size, tables, dtype=torch.int64, device=device)
-        self._vectors = torch.zeros(size, tables, embedding.dim, device=device)
-        self._all_gradients = torch.zeros(size * ranks.size, tables, embedding.dim, device=device)
-        self._own_gradients = torch.zeros_like(self._vectors) if ranks.size > 1 else self._all_gradients
-        self._losses = torch.zeros(2, dtype=torch.float64, device=device)
-        self._loss: Callable[[Tensor, Tensor], Tensor] = self._weighted_loss
-        if settings.compile:
-            self._loss = torch.compile(self._weighted_loss, dynamic=False)
-
+    def __init__(self, learner: Learner, tables: Tables, batch_size: int, dense_columns: int, ranks: Ranks) -> None:
+        self._tables = tables
+        device = tables.device
+        samples = batch_size * ranks.size
+        columns = tables.numbering.columns
         # Every sample has weight zero for now, so the trial runs of a capture change nothing.
-        self._on_device: list[Callable[[], None]] = []
-        forth, back = (self._look_up, self._differentiate), (self._update_mlps, self._update_rows)
-        if ranks.size > 1:
-            self._on_device = [capture(device, *forth), self._exchange, capture(device, *back)]
-        elif settings.placement != "hybrid":
-            self._on_device = [capture(device, *forth, *back)]
-        if settings.placement in ("fae", "hybrid"):
-            self._mlps_only = capture(device, self._differentiate, self._update_mlps)
+        self._values = torch.zeros(samples, dense_columns + 2, device=device)
+        self._slots = torch.zeros(samples, columns, dtype=tables.slot_type, device=device)
+        if tables.placement != "hybrid":
+            self._on_device = _step_on_device(learner, tables, self._values, self._slots, ranks)
+        if tables.placement in ("fae", "hybrid"):
+            self._vectors = torch.zeros(samples, columns, tables.dim, device=device)
+            self._on_vectors = _step_on_vectors(learner, self._values, self._vectors)
 
     def __call__(self, batch: DeviceBatch) -> None:
-        samples, link = len(batch), self._placement.link
-        self._packed[:samples] = batch.packed
-        if samples < len(self._packed):
-            self._packed[samples:] = 0
-        if batch.store is self._placement.device:
-            self._slots[:samples] = batch.slots
-            for run in self._on_device:
-                run()
+        _fill(self._values, batch.packed)
+        if batch.on_device:
+            _fill(self._slots, batch.slots)
+            self._on_device()
         else:
-            vectors = link.host_buffer(samples, *self._vectors.shape[1:])
-            vectors.copy_(batch.store.look_up(batch.slots))
-            self._vectors[:samples] = link.upload(vectors, "host_lookups").result()
-            self._mlps_only()
-            gradients = link.download(self._own_gradients[:samples], "host_lookups").result()
-            batch.store.update(batch.slots, gradients, self._lr)
+            _fill(self._vectors, self._tables.read(batch.row_numbers))
+            self._tables.update(batch.row_numbers, self._on_vectors()[: len(batch)])
 
-    def take_loss(self) -> float:
-        """The mean loss over all ranks since the last call; NaN if a weight of the MLPs is not finite."""
-        ours = self._losses.tolist() if self.weights.isfinite().all() else [math.nan, 0]
-        self._losses.zero_()
-        losses, weights = zip(*self._ranks.gather(ours), strict=True)
-        return float(sum(losses) / max(sum(weights), 1))
 
-    def _weighted_loss(self, packed: Tensor, vectors: Tensor) -> Tensor:
-        with torch.autocast(packed.device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
-            logits = self._model(packed[:, :-2], vectors)
-        return binary_cross_entropy_with_logits(logits, packed[:, -2], packed[:, -1], reduction="sum")
+def _fill(target: Tensor, source: Tensor) -> None:
+    """Slots are padded too: one left from an earlier batch could lie where the next window is arriving."""
+    samples = source.shape[0]
+    if samples == target.shape[0]:
+        target.copy_(source)
+    else:
+        target[:samples].copy_(source)
+        target[samples:].zero_()
 
-    def _look_up(self) -> None:
-        self._vectors.copy_(self._placement.device.look_up(self._slots[self._own]))
 
-    def _differentiate(self) -> None:
-        packed, vectors = self._packed[self._own], self._vectors.detach().requires_grad_()
-        with torch.enable_grad():
-            loss = self._loss(packed, vectors)
-            of_vectors, *of_mlps = torch.autograd.grad(loss / len(self._packed), [vectors, *self._parameters])
-        self._own_gradients.copy_(of_vectors)
-        torch.cat([gradient.flatten() for gradient in of_mlps], out=self._gradients)
-        self._losses += torch.stack([loss.detach(), packed[:, -1].sum()])
+def _step_on_device(
+    learner: Learner, tables: Tables, values: Tensor, slots: Tensor, ranks: Ranks
+) -> Callable[[], None]:
+    own_values = values.chunk(ranks.size)[ranks.rank]
+    own_slots = slots.chunk(ranks.size)[ranks.rank]
+    differentiate = functools.partial(learner.differentiate, own_values, tables.on_device.records, own_slots)
 
-    def _exchange(self) -> None:
-        self._ranks.exchange(self._gradients, self._own_gradients, self._all_gradients)
+    def update(of_lookups: Tensor) -> None:
+        learner.update()
+        tables.update_slots(slots, of_lookups)
 
-    def _update_mlps(self) -> None:
-        descend(self.weights, self.squares, self._gradients, self._lr)
+    if ranks.size == 1:
+        return capture(tables.device, lambda: update(differentiate()))
 
-    def _update_rows(self) -> None:
-        self._placement.device.update(self._slots, self._all_gradients, self._lr)
+    of_all_lookups = values.new_zeros(*slots.shape, tables.dim)
+    forth = capture(tables.device, differentiate)
+    back = capture(tables.device, lambda: update(of_all_lookups))
+
+    def with_exchange() -> None:
+        ranks.exchange(learner.gradients, forth(), of_all_lookups)
+        back()
+
+    return with_exchange
+
+
+def _step_on_vectors(learner: Learner, values: Tensor, vectors: Tensor) -> Callable[[], Tensor]:
+    """For rows that are looked up and updated on the host. It returns their gradients."""
+    records = vectors.flatten(0, 1)
+    slots = torch.arange(len(records), dtype=torch.int32, device=records.device).view(vectors.shape[:2])
+
+    def step() -> Tensor:
+        of_lookups = learner.differentiate(values, records, slots)
+        learner.update()
+        return of_lookups
+
+    return capture(values.device, step)

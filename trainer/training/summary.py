@@ -9,56 +9,59 @@ from hotset.trainer import device as devices
 from hotset.trainer.errors import RunError
 from hotset.trainer.training.journal import Journal
 from hotset.trainer.training.metrics import evaluate, held_out
-from hotset.trainer.training.state import Run
+from hotset.trainer.training.state import TrainingState
 
 _SHORTFALL = 0.03
 
 
-def training_seconds(run: Run) -> float:
+def training_seconds(state: TrainingState) -> float:
     """Reading, staging, steps and all that skipping costs; not set-up, checkpoints or the last evaluation."""
-    return run.seconds["steps"] + run.seconds["staleness"] + run.seconds["probes"]
+    return state.seconds["steps"] + state.seconds["staleness"] + state.seconds["probes"]
 
 
-def samples_per_second(run: Run) -> float:
+def samples_per_second(state: TrainingState) -> float:
     """The rate at which the run gets through the data, so a skipped sample counts."""
-    return (run.samples_trained + run.samples_skipped) / training_seconds(run)
+    return (state.samples_trained + state.samples_skipped) / training_seconds(state)
 
 
-def conclude(run: Run, dataset: storage.PathLike, journal: Journal) -> dict[str, Any]:
-    skipping, splits = run.skipper.report(), {}
-    with run.timing("evaluation"):
+def conclude(state: TrainingState, dataset: storage.PathLike, journal: Journal) -> dict[str, Any]:
+    skipping = state.skipper.report()
+    splits = {}
+    with state.timing("evaluation"):
         for split in ("validation", "test"):
-            batches = held_out(dataset, run.reader.manifest, split, run.ranks)
-            splits[split] = evaluate(run.model, run.embedding, batches, run.ranks)
+            batches = held_out(dataset, state.reader.manifest, split, state.ranks)
+            splits[split] = evaluate(state.model, state.embedding, batches, state.ranks)
             if not math.isfinite(splits[split]["log_loss"] or 0):
                 raise RunError(f"The loss on the {split} split is not finite. Lower --lr, or check its dense values.")
-    if run.settings.skipping.active:
-        _explain(skipping, run, journal)
-        spared = run.samples_skipped * run.seconds["steps"] / run.samples_trained
-        skipping["seconds_saved_estimate"] = spared - run.seconds["staleness"] - run.seconds["probes"]
+    if state.settings.skipping.active:
+        _explain(skipping, state, journal)
+        spared = state.samples_skipped * state.seconds["steps"] / state.samples_trained
+        skipping["seconds_saved_estimate"] = spared - state.seconds["staleness"] - state.seconds["probes"]
     metrics = {
-        "samples_trained": run.samples_trained,
-        "samples_skipped": run.samples_skipped,
-        "samples_per_second": samples_per_second(run),
+        "samples_trained": state.samples_trained,
+        "samples_skipped": state.samples_skipped,
+        "samples_per_second": samples_per_second(state),
         **splits,
-        "seconds": {"training": training_seconds(run), **run.seconds},
-        "bytes_moved": dict(run.placement.link.bytes_moved),
-        "embedding_bytes": {"device": run.placement.device.nbytes, "host": run.placement.host.nbytes},
-        "peak_device_bytes": devices.peak_bytes(run.device),
+        "seconds": {"training": training_seconds(state), **state.seconds},
+        "bytes_moved": dict(state.tables.link.bytes_moved),
+        "embedding_bytes": state.tables.nbytes,
+        "peak_device_bytes": devices.peak_bytes(state.device),
         "skipping": skipping,
         "notes": journal.notes,
-        "device": str(run.device),
-        "world_size": run.ranks.size,
-        "settings": dataclasses.asdict(run.settings),
+        "device": str(state.device),
+        "kernels": state.kernels.name,
+        "world_size": state.ranks.size,
+        "settings": dataclasses.asdict(state.settings),
     }
     journal.conclude(metrics)
     return metrics
 
 
-def _explain(skipping: dict[str, Any], run: Run, journal: Journal) -> None:
+def _explain(skipping: dict[str, Any], state: TrainingState, journal: Journal) -> None:
     """Say why less was skipped than was asked for."""
-    reached, target = skipping["share_reached"], skipping["share"]
-    if reached is None and run.reader.manifest.shards_of("train", "hot"):
+    reached = skipping["share_reached"]
+    target = skipping["share"]
+    if reached is None and state.reader.manifest.shards_of("train", "hot"):
         journal.note("The run was too short to go on after two snapshots, so it trained on everything.")
     elif reached is None:
         journal.note("There are no hot samples, so none was skipped.")

@@ -4,16 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from hotset.schemas import DatasetError, Manifest, SettingsError
-from hotset.trainer import HotEmbedding, RunError, ShardReader
-from hotset.trainer.embedding import tables as placements
+from hotset.schemas import DatasetError, SettingsError
+from hotset.trainer import RunError, ShardReader
+from hotset.trainer import device as devices
 from tests.trainer.generated import write_dataset
-from tests.trainer.reference import assert_same_to_rounding, plain_lookup, plain_optimizer, plain_tables
-from tests.trainer.test_placements import DEVICES, PLACEMENTS
-
-
-def layer(dataset, **options):
-    return HotEmbedding(Manifest.load(dataset), **{"dim": 4, "device": "cpu", **options})
+from tests.trainer.reference import (
+    PLACEMENTS,
+    assert_same_to_rounding,
+    layer,
+    plain_lookup,
+    plain_optimizer,
+    plain_tables,
+)
 
 
 def loss_of(vectors, batch):
@@ -24,7 +26,6 @@ def assert_same_tables(embedding, tables):
     assert_same_to_rounding(plain_tables(embedding).state_dict(), tables.state_dict())
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("prefetching", [False, True])
 @pytest.mark.parametrize("placement", PLACEMENTS)
 def test_the_layer_equals_nn_embedding_even_midway(dataset, placement, prefetching, device):
@@ -115,6 +116,6 @@ def test_a_batch_too_large_for_the_staging_area(dataset):
 
 
 def test_a_hot_set_too_large_for_the_device(dataset, monkeypatch):
-    monkeypatch.setattr(placements, "free_bytes", lambda device: 1000)
-    with pytest.raises(RunError, match="staged puts 65 rows on cpu"):
+    monkeypatch.setattr(devices, "free_bytes", lambda device: 1000)
+    with pytest.raises(RunError, match="staged puts 75 rows on cpu"):
         layer(dataset, staging_rows=10)

@@ -7,6 +7,7 @@ import torch
 from hotset.schemas import Manifest, SettingsError
 from hotset.trainer import RunError, ShardReader, fit
 from hotset.trainer.reader.batch import concatenate
+from hotset.trainer.reader.window import Window, join
 from hotset.trainer.training import checkpoint
 from hotset.trainer.training.ranks import Ranks
 from tests.trainer.reference import (
@@ -50,7 +51,8 @@ def pooled(dataset):
     return map(concatenate, zip(*readers, strict=True))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=two_gpus)])
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, two_gpus])])
 def test_two_processes_equal_one_and_resume_after_one_dies(dataset, tmp_path, monkeypatch, device):
     # Started by hand, since torchrun would end the survivor whether or not it hangs.
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
@@ -79,7 +81,7 @@ def test_two_processes_equal_one_and_resume_after_one_dies(dataset, tmp_path, mo
 
     # One process, fed the two ranks' batches, skips the same samples and reports the same metrics.
     batches = pooled(dataset)
-    monkeypatch.setattr(Ranks, "pool", lambda self, ours: (next(batches) for _ in ours))
+    monkeypatch.setattr(Ranks, "pool", lambda self, ours: join([Window.of(next(batches)) for _ in range(len(ours))]))
     one, two = (
         fit(dataset, tmp_path / "one", small()),
         json.loads((tmp_path / "killed/metrics.json").read_text()),

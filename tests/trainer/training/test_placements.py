@@ -2,36 +2,26 @@
 
 import dataclasses
 import json
+import os
 
 import numpy as np
 import pytest
-import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from hotset.schemas import Manifest
 from hotset.trainer import ShardReader, Skipping, fit
-from hotset.trainer.embedding.store import Store
-from hotset.trainer.training import order, step
+from hotset.trainer.training import order
+from hotset.trainer.training.step import Step
 from tests.trainer.generated import write_dataset
-from tests.trainer.reference import OFF, assert_same_to_rounding, small, train_plainly, weights_of
-
-PLACEMENTS = ["staged", "fae", "hybrid", "resident"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
-
-
-def epochs_of(dataset, settings):
-    reader = ShardReader(dataset, batch_size=settings.batch_size, seed=settings.seed, order=settings.order)
-    for epoch in range(settings.epochs):
-        reader.set_epoch(epoch)
-        yield from reader
-
-
-def assert_equals_plain_pytorch(dataset, run, settings):
-    metrics = fit(dataset, run, settings)
-    expected = train_plainly(Manifest.load(dataset), settings, epochs_of(dataset, settings))
-    assert_same_to_rounding(weights_of(run), expected)
-    return metrics
+from tests.trainer.reference import (
+    OFF,
+    PLACEMENTS,
+    assert_equals_plain_pytorch,
+    assert_same_to_rounding,
+    needs_gpu,
+    small,
+    train_plainly,
+    weights_of,
+)
 
 
 def test_the_shared_dataset_has_the_hard_cases(dataset):
@@ -42,22 +32,45 @@ def test_the_shared_dataset_has_the_hard_cases(dataset):
     assert any(rows[i] & rows[i + 2] - rows[i + 1] for i in range(len(rows) - 2)), "needed while written back"
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kernels", ["fused", "plain"])
 @pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
 @pytest.mark.parametrize("placement", PLACEMENTS)
-def test_each_placement_equals_plain_pytorch(dataset, tmp_path, placement, optimizer, device):
+def test_each_placement_equals_plain_pytorch(dataset, tmp_path, placement, optimizer, kernels):
     # 48 staging rows hold one cold batch, so each window has one.
-    settings = small(placement=placement, optimizer=optimizer, device=device, skip=OFF, staging_rows=48, epochs=2)
+    settings = small(placement=placement, optimizer=optimizer, kernels=kernels, skip=OFF, staging_rows=48, epochs=2)
     metrics = assert_equals_plain_pytorch(dataset, tmp_path, settings)
     moved = {purpose for purpose, size in metrics["bytes_moved"].items() if size}
     assert ("staging" in moved, "phase_changes" in moved) == (placement == "staged", placement == "fae")
+    assert metrics["kernels"] == kernels
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kernels", [pytest.param("fused", marks=pytest.mark.slow), "plain"])
+@pytest.mark.parametrize(("placement", "optimizer"), [*((name, "adagrad") for name in PLACEMENTS), ("staged", "sgd")])
+@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+def test_and_so_it_does_on_a_gpu(tmp_path, device, placement, optimizer, kernels):
+    dataset = write_dataset(
+        tmp_path / "dataset", train=50, validation=10, test=10, hot_share=0.4, table_rows=(5, 24, 36)
+    )
+    options = {"placement": placement, "optimizer": optimizer, "kernels": kernels, "batch_size": 7, "staging_rows": 9}
+    assert_equals_plain_pytorch(dataset, tmp_path / "run", small(device=device, skip=OFF, **options))
+
+
+@pytest.mark.parametrize("kernels", ["fused", "plain"])
+@pytest.mark.parametrize("placement", ["staged", "fae", "resident"])
+def test_and_with_the_weights_of_skipping(dataset, tmp_path, monkeypatch, placement, kernels):
+    trained = []
+    step = Step.__call__
+    monkeypatch.setattr(Step, "__call__", lambda self, batch: (trained.append(batch.source), step(self, batch)))
+    settings = small(placement=placement, kernels=kernels, staging_rows=48, epochs=2)
+    assert fit(dataset, tmp_path, settings)["samples_skipped"] > 300
+    assert max(batch.weights.max() for batch in trained if batch.weights is not None) > 1.2
+    assert_same_to_rounding(weights_of(tmp_path), train_plainly(Manifest.load(dataset), settings, trained))
+
+
 @pytest.mark.parametrize("staging_rows", [40, 100, 10_000])
-def test_mixed_batches_with_layer_norm(dataset, tmp_path, staging_rows, device):
+def test_mixed_batches_with_layer_norm(short_dataset, tmp_path, staging_rows, device):
     settings = small(order="mixed", layer_norm=True, optimizer="sgd", lr=0.02, skip=OFF, device=device)
-    assert_equals_plain_pytorch(dataset, tmp_path, dataclasses.replace(settings, staging_rows=staging_rows))
+    assert_equals_plain_pytorch(short_dataset, tmp_path, dataclasses.replace(settings, staging_rows=staging_rows))
 
 
 def test_fae_copies_only_used_rows_after_a_short_phase(tmp_path):
@@ -84,39 +97,24 @@ def test_lopsided_datasets_train(tmp_path, shape, placement):
     assert json.loads((tmp_path / "run" / "metrics.json").read_text()) == metrics
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 @pytest.mark.parametrize("skip", ["stale", "stale-updates"])
 def test_placements_agree_in_adaptive_order_with_skipping(dataset, tmp_path, skip, device):
     for placement in ("resident", "staged", "fae"):
         settings = small(placement=placement, order="adaptive", skip=Skipping(mode=skip), device=device)
         report = fit(dataset, tmp_path / placement, settings)["skipping"]
         assert report["samples_skipped"] + report["updates_skipped"] > 0
-        if device == "cpu":  # on a GPU, rounding can tip a row over the threshold
+        if (
+            device == "cpu" or "TRITON_INTERPRET" in os.environ
+        ):  # on a real GPU, rounding can tip a row over the threshold
             assert_same_to_rounding(weights_of(tmp_path / placement), weights_of(tmp_path / "resident"))
-
-
-@pytest.mark.parametrize("placement", ["staged", "fae"])
-def test_the_gpu_step_survives_being_recorded_and_replayed(dataset, tmp_path, monkeypatch, placement):
-    """Like a CUDA graph, a trace keeps tensors but no Python, and fails on any read of a tensor's value."""
-
-    def record(device, *pieces):
-        return torch.no_grad()(make_fx(lambda: [piece() for piece in pieces] and None)().forward)
-
-    def update(self, rows, gradients, lr):
-        self.update_in_tensors(rows.flatten(), gradients.reshape(-1, self.dim), lr)
-
-    settings = small(placement=placement, skip=Skipping(mode="stale-updates"), staging_rows=48)
-    expected = fit(dataset, tmp_path / "eager", settings)["skipping"]["updates_skipped"]
-    monkeypatch.setattr(step, "capture", record)
-    monkeypatch.setattr(Store, "update", update)
-    assert fit(dataset, tmp_path / "replayed", settings)["skipping"]["updates_skipped"] == expected > 0
-    assert_same_to_rounding(weights_of(tmp_path / "replayed"), weights_of(tmp_path / "eager"))
 
 
 @pytest.mark.parametrize(
     "options",
     [
         {"precision": "bf16"},
+        {"precision": "bf16", "kernels": "plain"},
         pytest.param({"precision": "tf32", "device": "cuda"}, marks=needs_gpu),
         pytest.param({"precision": "bf16", "device": "cuda", "compile": True}, marks=needs_gpu),
     ],
@@ -127,8 +125,8 @@ def test_lower_precision_learns_as_well(dataset, tmp_path, options):
     assert 0 < abs(rough["test"]["log_loss"] - exact["test"]["log_loss"]) < 0.01
 
 
-@needs_gpu
-def test_staged_equals_resident_while_the_gpu_lags_behind_the_host(tmp_path):
+@pytest.mark.parametrize("kernels", [pytest.param(name, marks=needs_gpu) for name in ("fused", "plain")])
+def test_staged_equals_resident_while_the_gpu_lags_behind_the_host(tmp_path, kernels):
     dataset = write_dataset(tmp_path / "dataset", train=400_000, part_samples=200_000, group_samples=100_000)
     for placement in ("staged", "resident"):
         options = {
@@ -137,6 +135,7 @@ def test_staged_equals_resident_while_the_gpu_lags_behind_the_host(tmp_path):
             "optimizer": "sgd",
             "staging_rows": 289,
             "checks": 1,
+            "kernels": kernels,
         }
         fit(dataset, tmp_path / placement, small(placement=placement, device="cuda", skip=OFF, **options))
     assert_same_to_rounding(weights_of(tmp_path / "staged"), weights_of(tmp_path / "resident"))

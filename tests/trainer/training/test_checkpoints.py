@@ -12,13 +12,13 @@ import torch
 
 from hotset.schemas import DatasetError
 from hotset.trainer import RunError, Skipping, fit, predict, save_tables
-from hotset.trainer.embedding import layer
+from hotset.trainer.embedding import numbering
 from hotset.trainer.training import checkpoint, journal
 from hotset.trainer.training.step import Step
 from tests.trainer.generated import write_dataset
 from tests.trainer.reference import OFF, finished, python, small, tensors_of, weights_of
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1"
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "checkpoint-v1"
 
 
 def interrupted(dataset, run, settings, *, after_steps):
@@ -117,7 +117,7 @@ def test_a_new_budget_keeps_the_checkpoint(dataset, run, tmp_path):
 
 
 def test_tables_in_many_files_save_as_plain_arrays(dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(layer, "_PIECE_ROWS", 7)
+    monkeypatch.setattr(numbering, "PIECE_ROWS", 7)
     monkeypatch.setattr(checkpoint, "_FILE_BYTES", 4000)
     fit(dataset, tmp_path, small())
     assert len(checkpoint.read_index(tmp_path).files) > 3

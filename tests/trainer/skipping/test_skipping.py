@@ -12,8 +12,7 @@ from hotset.trainer.reader.batch import concatenate
 from hotset.trainer.skipping import threshold
 from hotset.trainer.skipping.drift import MAX_AGE
 from tests.trainer.generated import write_dataset
-from tests.trainer.reference import OFF, small, tensors_of
-from tests.trainer.test_placements import DEVICES
+from tests.trainer.reference import OFF, layer, small, tensors_of
 
 ALL_TOUCHED = np.stack([np.arange(20) % 5, np.arange(20), np.arange(20)], axis=1)
 
@@ -25,7 +24,7 @@ def push(embedding, ids, gradients=1.0):
 
 
 def planted(dataset, *, moves=None, placement="staged", device="cpu", **options):
-    embedding = HotEmbedding(Manifest.load(dataset), dim=4, optimizer="sgd", lr=1, placement=placement, device=device)
+    embedding = layer(dataset, optimizer="sgd", lr=1, placement=placement, device=device)
     embedding.load_state_dict({name: rows * 0 for name, rows in embedding.state_dict().items()})
     skipper = Skipper(embedding, Skipping(**{"rule": "paper", **options}))
     skipper.measure()
@@ -48,7 +47,6 @@ def share_of_hot(batch, chosen):
     return (chosen & is_hot(batch)).sum() / is_hot(batch).sum()
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("placement", ["staged", "fae", "resident"])
 @pytest.mark.parametrize("order", ["interleaved", "mixed"])
 def test_exactly_the_samples_of_still_rows_are_dropped(dataset, order, placement, device):
@@ -109,7 +107,6 @@ def test_the_weighted_rule_keeps_clicks_and_the_total_weight(tmp_path):
     assert kept.weights.sum() == pytest.approx(len(whole), rel=0.01)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("placement", ["staged", "fae"])
 def test_exactly_the_updates_of_still_rows_are_skipped_until_they_wake(dataset, placement, device):
     # Still: all of C1; all of C2's hot rows but the last; C3's first ten. That is 49 of 60 uses.

@@ -1,0 +1,378 @@
+"""A stand-in for `torch.cuda`, so that every CUDA branch runs without a GPU.
+
+A tensor "on the device" is a CPU tensor whose memory is tagged. An operation on one is not run, but queued on the
+current stream, and a stream runs only as far as a synchronisation forces it to. New memory is full of NaN. So
+code that leaves out a wait reads poison or old values, every time, where a real GPU would do so once in a while.
+With `hasty`, side streams run at once instead, which shows what they overwrite too early.
+
+It also refuses what CUDA refuses (mixed devices, a read-back in a graph), counts launches, and notes the GPUs on
+which a context would have been opened. Triton's kernels run under its interpreter.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import threading
+import weakref
+from collections import deque
+from dataclasses import dataclass, field
+from unittest import mock
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+aten = torch.ops.aten
+
+GPUS = 2
+_POISON = 0xFF
+_MORE_VIEWS = {aten._unsafe_view.default, aten.squeeze_.dim, aten.unsqueeze_.default}
+_READ_BACKS = {aten._local_scalar_dense.default, aten.equal.default}
+
+
+@dataclass(eq=False)
+class Memory:
+    content: np.ndarray
+    home: "Stream | None"
+    """The stream that it was allocated on, or None for pinned memory."""
+    recorded: set = field(default_factory=set)
+    last_uses: dict = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Event:
+    stream: "Stream"
+    position: int
+
+    def synchronize(self):
+        self.stream.run_to(self.position)
+
+
+class Stream:
+    def __init__(self, cuda, device=None, *, is_side=True):
+        self.cuda = cuda
+        self.index = cuda.index_of(device)
+        self.hasty = cuda.hasty and is_side
+        self.queue = deque()
+        self.issued = self.done = 0
+        self.graph = None
+        cuda.streams.append(self)
+
+    def push(self, work):
+        if self.graph is not None:
+            self.graph.work.append(work)
+            return
+        with self.cuda.lock:
+            self.queue.append(work)
+            self.issued += 1
+            if self.hasty:
+                self.synchronize()
+
+    def run_to(self, position):
+        if self.graph is not None:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        with self.cuda.lock, _for_real():
+            while self.done < position:
+                self.done += 1
+                self.queue.popleft()()
+
+    def synchronize(self):
+        self.run_to(self.issued)
+
+    def record_event(self):
+        return Event(self, self.issued)
+
+    def wait_event(self, event):
+        self.push(event.synchronize)
+
+    def wait_stream(self, other):
+        self.push(other.record_event().synchronize)
+
+
+class Graph:
+    def __init__(self, cuda):
+        self.cuda = cuda
+        self.work = []
+        self.launches = []
+
+    def replay(self):
+        self.cuda.launches += self.launches
+        self.cuda.current_stream().push(lambda: [work() for work in self.work])
+
+
+class PerThread(threading.local):
+    index = 0
+    wanted = None
+    """Where the operation under way is to allocate: a GPU's index, or "pinned"."""
+
+    def __init__(self):
+        self.streams = {}
+
+
+class Cuda:
+    def __init__(self, hasty):
+        self.hasty = hasty
+        self.lock = threading.RLock()
+        self.thread = PerThread()
+        self.streams = []
+        self.defaults = [Stream(self, index, is_side=False) for index in range(GPUS)]
+        self.memories = weakref.WeakValueDictionary()
+        self.freed = []
+        self.launches = []
+        self.contexts = set()
+
+    def index_of(self, device):
+        index = device if isinstance(device, int | None) else torch.device(device).index
+        return self.thread.index if index is None else index
+
+    def current_stream(self, device=None):
+        index = self.index_of(device)
+        return self.thread.streams.get(index, self.defaults[index])
+
+    def set_device(self, device):
+        self.thread.index = self.index_of(device)
+        self.contexts.add(self.thread.index)
+
+    def synchronize(self, device=None):
+        for stream in self.streams:
+            if stream.index == self.index_of(device):
+                stream.synchronize()
+
+    @contextlib.contextmanager
+    def device(self, device):
+        before = self.thread.index
+        self.set_device(device)
+        try:
+            yield
+        finally:
+            self.thread.index = before
+
+    @contextlib.contextmanager
+    def stream(self, stream):
+        """As in torch, leaving it sets the earlier device, and that opens a context there."""
+        index = self.thread.index
+        before = self.current_stream(stream.index)
+        self.set_device(stream.index)
+        self.thread.streams[stream.index] = stream
+        try:
+            yield
+        finally:
+            self.thread.streams[stream.index] = before
+            self.set_device(index)
+
+    @contextlib.contextmanager
+    def graph(self, graph, stream, capture_error_mode):
+        self.synchronize()
+        stream.graph = graph
+        try:
+            with self.stream(stream):
+                yield
+        finally:
+            stream.graph = None
+
+    def memory_of(self, tensor):
+        with torch._C.DisableTorchFunction():
+            return self.memories.get(tensor.untyped_storage().data_ptr())
+
+    def gpu_of(self, tensor):
+        memory = self.memory_of(tensor)
+        return memory.home.index if memory and memory.home else None
+
+    def allocate(self, like, where):
+        home = None if where == "pinned" else self.current_stream(where)
+        self.contexts.add(home.index if home else self.thread.index)
+        memory = Memory(np.full(like.untyped_storage().nbytes() // 8 * 8 + 8, _POISON, np.uint8), home)
+        self.memories[memory.content.ctypes.data] = memory
+        handle = memory.content[:]
+        weakref.finalize(handle, self.freed.append, memory)
+        return _laid_out(handle, like)
+
+    def launch(self, name, stream, work, *arguments):
+        """Queued work holds addresses, so the caller's tensors can be freed before it has run."""
+        with self.lock:
+            self._reuse_freed_memory()
+            (self.launches if stream.graph is None else stream.graph.launches).append(name)
+            addresses = tree_map_only(Tensor, functools.partial(self._address, stream), arguments)
+            stream.push(lambda: work(*addresses))
+
+    def _address(self, stream, tensor):
+        if (memory := self.memory_of(tensor)) is None:
+            return tensor.clone()  # CUDA reads pageable memory before it returns
+        if stream.graph is None:
+            memory.last_uses[stream] = stream.issued + 1
+        return _laid_out(memory.content, tensor)
+
+    def _reuse_freed_memory(self):
+        """The allocator hands a block out again on its own stream, unless it was told of the others."""
+        while self.freed:
+            memory = self.freed.pop()
+            users = {stream for stream, position in memory.last_uses.items() if position > stream.done}
+            if memory.home and users - memory.recorded - {memory.home}:
+                memory.home.push(functools.partial(memory.content.fill, _POISON))
+                memory.home.synchronize()
+
+
+class Operations(TorchDispatchMode):
+    def __init__(self, cuda):
+        super().__init__()
+        self.cuda = cuda
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunction():
+            return self._dispatch(operation, args, kwargs or {})
+
+    def _dispatch(self, operation, args, kwargs):
+        cuda = self.cuda
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+        gpus = [cuda.gpu_of(tensor) for tensor in tensors]
+        where = next((gpu for gpu in gpus if gpu is not None), None) if tensors else cuda.thread.wanted
+        if where is None or operation.is_view or operation in _MORE_VIEWS:
+            return operation(*args, **kwargs)
+        if "empty" in operation.name():
+            return cuda.allocate(operation(*args, **kwargs), where)
+        stream = cuda.current_stream(where)
+        if operation is aten.copy_.default:
+            return self._copy(stream, *args, **kwargs)
+        if any(gpu != where and (gpu is not None or tensor.dim()) for gpu, tensor in zip(gpus, tensors, strict=True)):
+            raise RuntimeError(f"Expected all tensors to be on the same device, in {operation}")
+        if operation in _READ_BACKS:
+            stream.synchronize()
+            return operation(*args, **kwargs)
+        if operation._schema.is_mutable:
+            cuda.launch(operation.name(), stream, lambda args, kwargs: operation(*args, **kwargs), args, kwargs)
+            return kwargs.get("out", args[0])
+
+        def work(args, kwargs, outputs):
+            for output, result in zip(tree_leaves(outputs), tree_leaves(operation(*args, **kwargs)), strict=True):
+                if output is not None:
+                    output.copy_(result)
+
+        blank_args, blank_kwargs = tree_map_only(Tensor, torch.zeros_like, (args, kwargs))
+        outputs = tree_map_only(Tensor, lambda like: cuda.allocate(like, where), operation(*blank_args, **blank_kwargs))
+        cuda.launch(operation.name(), stream, work, args, kwargs, outputs)
+        return outputs
+
+    def _copy(self, stream, target, source, non_blocking=False):
+        cuda = self.cuda
+        if cuda.memory_of(target) is None:
+            stream.synchronize()
+            return target.copy_(source)
+        cuda.launch("copy", stream, Tensor.copy_, target, source)
+        if not non_blocking and None in (cuda.gpu_of(target), cuda.gpu_of(source)):
+            stream.synchronize()
+        return target
+
+
+class Functions(TorchFunctionMode):
+    """Devices are arguments and attributes, which the dispatcher of a CPU build never gets to see."""
+
+    def __init__(self, cuda):
+        super().__init__()
+        self.cuda = cuda
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        cuda = self.cuda
+        kwargs = dict(kwargs or {})
+        gpu = cuda.gpu_of(args[0]) if args and isinstance(args[0], Tensor) else None
+        if gpu is not None:
+            if function == Tensor.device.__get__:
+                return torch.device("cuda", gpu)
+            if function == Tensor.is_cuda.__get__:
+                return True
+            if function is Tensor.record_stream:
+                return cuda.memory_of(args[0]).recorded.add(args[1])
+            if function is Tensor.numpy:
+                raise TypeError("can't convert cuda tensor to numpy")
+            if function is Tensor.tolist:
+                cuda.current_stream(gpu).synchronize()
+            if function is Tensor.cpu:
+                return Move.apply(args[0], cuda, None, False)
+        if function is Tensor.to:
+            copy = kwargs.pop("copy", False)
+            device, dtype, non_blocking, _ = torch._C._nn._parse_to(*args[1:], **kwargs)
+            target = gpu if device is None else self._gpu_named(device)
+            moved = args[0] if target == gpu else Move.apply(args[0], cuda, target, non_blocking)
+            return moved.to(dtype or moved.dtype, copy=copy)
+        wanted = "pinned" if kwargs.pop("pin_memory", False) else None
+        if kwargs.get("device") is not None and self._gpu_named(kwargs["device"]) is not None:
+            wanted = self._gpu_named(kwargs.pop("device"))
+        with mock.patch.object(cuda.thread, "wanted", wanted) if wanted is not None else contextlib.nullcontext():
+            return function(*args, **kwargs)
+
+    def _gpu_named(self, device):
+        return self.cuda.index_of(device) if torch.device(device).type == "cuda" else None
+
+
+class Move(torch.autograd.Function):
+    @staticmethod
+    def forward(context, tensor, cuda, gpu, non_blocking):
+        context.back = (cuda, cuda.gpu_of(tensor), False)
+        with _for_real():
+            moved = torch.empty(tensor.shape, dtype=tensor.dtype)
+            moved = moved if gpu is None else cuda.allocate(moved, gpu)
+        return moved.copy_(tensor, non_blocking=non_blocking)
+
+    @staticmethod
+    def backward(context, gradient):
+        return Move.apply(gradient, *context.back), None, None, None
+
+
+def _laid_out(content, like):
+    storage = torch.from_numpy(content).untyped_storage()
+    return torch.empty(0, dtype=like.dtype).set_(storage, like.storage_offset(), like.shape, like.stride())
+
+
+@contextlib.contextmanager
+def _for_real():
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+        yield
+
+
+@contextlib.contextmanager
+def standing_in(*, hasty=False):
+    cuda = Cuda(hasty)
+    run_thread = threading.Thread.run
+
+    def run_with_modes(thread):
+        with Functions(cuda), Operations(cuda):
+            run_thread(thread)
+
+    replacements = {
+        **{name: getattr(cuda, name) for name in ("current_stream", "set_device", "synchronize")},
+        **{name: getattr(cuda, name) for name in ("device", "stream", "graph")},
+        "Stream": functools.partial(Stream, cuda),
+        "CUDAGraph": functools.partial(Graph, cuda),
+        "is_available": lambda: True,
+        "device_count": lambda: GPUS,
+        "current_device": lambda: cuda.thread.index,
+        "mem_get_info": lambda device: (1 << 34, 1 << 34),
+        "reset_peak_memory_stats": lambda: None,
+        **dict.fromkeys(("memory_reserved", "memory_allocated", "max_memory_allocated"), lambda device: 0),
+    }
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
+        stack.enter_context(mock.patch.object(threading.Thread, "run", run_with_modes))
+        if importlib.util.find_spec("triton"):
+            stack.enter_context(_queueing_triton(cuda))
+        stack.enter_context(Functions(cuda))
+        stack.enter_context(Operations(cuda))
+        yield cuda
+
+
+def _queueing_triton(cuda):
+    from triton.runtime.interpreter import InterpretedFunction
+
+    interpret = InterpretedFunction.run
+
+    def launch(kernel, *args, **kwargs):
+        with _for_real():
+            if {cuda.gpu_of(value) for value in args if isinstance(value, Tensor)} != {cuda.thread.index}:
+                raise ValueError("Pointer argument cannot be accessed from Triton")
+            cuda.launch(
+                kernel.fn.__name__, cuda.current_stream(), functools.partial(interpret, kernel, **kwargs), *args
+            )
+
+    return mock.patch.object(InterpretedFunction, "run", launch)

@@ -1,0 +1,107 @@
+"""A window in; two arrays in pinned memory out, with the samples in the order of their batches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hotset.schemas import DatasetError
+from hotset.schemas.compiling import compiled
+from hotset.trainer.embedding.numbering import Ranges
+from hotset.trainer.embedding.tables import Tables
+from hotset.trainer.reader.batch import Batch, as_floats
+from hotset.trainer.reader.window import Window
+
+
+@dataclass(frozen=True)
+class Packed:
+    window: Window
+    slots: Tensor
+    """[samples, id columns]: row numbers, until staging gives the cold ones their slots."""
+    values: Tensor
+    """[samples, dense columns + 2]: dense values, label and weight."""
+    cold_places: NDArray[np.int64]
+    """Where the cold lookups lie in the flattened `slots`, in no order."""
+    cold_rows: NDArray[np.int64]
+
+    def cold_lookups(self) -> NDArray[np.int64]:
+        """How many each batch has."""
+        return self.window.sum_by_batch(np.bincount(self.cold_places // self.slots.shape[1], minlength=len(self.slots)))
+
+    def cut(self, first: int, end: int) -> "Packed":
+        """The batches from `first` to `end`."""
+        start, stop = self.window.bounds[[first, end]].tolist()
+        columns = self.slots.shape[1]
+        inside = (self.cold_places >= start * columns) & (self.cold_places < stop * columns)
+        return Packed(
+            window=self.window.cut(first, end),
+            slots=self.slots[start:stop],
+            values=self.values[start:stop],
+            cold_places=self.cold_places[inside] - start * columns,
+            cold_rows=self.cold_rows[inside],
+        )
+
+
+def pack(window: Window, tables: Tables) -> Packed:
+    numbering = tables.numbering
+    samples = len(window.order)
+    widths = {part.dense.shape[1] for part in window.parts if len(part)}
+    if len(widths) > 1:
+        raise DatasetError(f"Batches that follow one another have {min(widths)} and {max(widths)} dense columns.")
+    slots = tables.link.host_buffer(samples, numbering.columns, dtype=tables.slot_type)
+    values = tables.link.host_buffer(samples, max(widths, default=0) + 2)
+    places = np.full(window.starts[-1], -1)
+    places[window.order] = np.arange(samples)
+
+    def pack_piece(piece: Batch, numbers: slice) -> NDArray[np.int64]:
+        numbering.check_shape(piece.ids)
+        floats = (as_floats(piece.dense), as_floats(piece.labels), as_floats(piece.weights))
+        cold, valid = _pack(piece.ids, *floats, numbering.by_column, places[numbers], slots.numpy(), values.numpy())
+        if not valid:
+            numbering.check(piece.ids)
+        return cold
+
+    cold = np.concatenate([np.empty(0, np.int64), *window.in_parallel(pack_piece)])
+    return Packed(window, slots, values, cold_places=cold[0::2].copy(), cold_rows=cold[1::2].copy())
+
+
+@compiled
+def _pack(
+    ids: NDArray[np.integer],
+    dense: NDArray[np.float32],
+    labels: NDArray[np.float32],
+    weights: NDArray[np.float32],
+    ranges: Ranges,
+    places: NDArray[np.int64],
+    slots: NDArray[np.integer],
+    values: NDArray[np.float32],
+) -> tuple[NDArray[np.int64], bool]:
+    """Returns each cold lookup's place and row in turn, and whether all ids are their tables'."""
+    sizes, hot_sizes, hot_offsets, cold_offsets = ranges
+    columns = ids.shape[1]
+    dense_columns = dense.shape[1]
+    cold = [np.int64(0)] * 0
+    valid = True
+    for sample in range(len(ids)):
+        place = places[sample]
+        if place < 0:
+            continue
+        all_hot = True
+        for c in range(columns):
+            slots[place, c] = ids[sample, c] + hot_offsets[c]
+            all_hot &= np.uint64(ids[sample, c]) < np.uint64(hot_sizes[c])  # seen as unsigned, a negative id is large
+        for c in range(dense_columns):
+            values[place, c] = dense[sample, c]
+        values[place, dense_columns] = labels[sample] if len(labels) else 0
+        values[place, dense_columns + 1] = weights[sample] if len(weights) else 1
+        if all_hot:
+            continue
+        for c in range(columns):
+            if np.uint64(ids[sample, c]) >= np.uint64(hot_sizes[c]):
+                valid &= np.uint64(ids[sample, c]) < np.uint64(sizes[c])
+                row = ids[sample, c] + cold_offsets[c]
+                slots[place, c] = row
+                cold.append(place * columns + c)
+                cold.append(row)
+    return np.array(cold), valid

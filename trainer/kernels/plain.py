@@ -1,0 +1,87 @@
+"""The step's arithmetic in plain PyTorch. It runs anywhere, and is the reference for the fused kernels.
+
+The updates are `torch.optim`'s: a row's gradients are summed over the batch, then applied once.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from hotset.trainer.kernels.interface import EPSILON, Kernels, Lookups, Rows, Rule, look_up
+
+
+def mlp(layers: nn.Sequential, inputs: Tensor) -> Tensor:
+    outputs: Tensor = layers(inputs)
+    return outputs
+
+
+def read(vectors: Tensor | Lookups) -> Tensor:
+    if isinstance(vectors, Tensor):
+        return vectors
+    found: Tensor = _Read.apply(vectors.vectors_btd, vectors.records, vectors.slots_bt)  # type: ignore[no-untyped-call]
+    return found
+
+
+class _Read(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, vectors_btd: Tensor, records: Tensor, slots_bt: Tensor) -> Tensor:
+        return look_up(records, slots_bt, vectors_btd.shape[2]).contiguous()
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return gradients[0], None, None
+
+
+def interact(first_bd: Tensor, vectors: Tensor | Lookups) -> Tensor:
+    """`first_bd`, and then the dot product of each pair among it and the vectors: (1, 0), (2, 0), (2, 1), ..."""
+    features = torch.cat([first_bd.unsqueeze(1), read(vectors)], dim=1)
+    count = features.shape[1]
+    later, earlier = torch.tril_indices(count, count, offset=-1, device=features.device)
+    products = torch.bmm(features, features.transpose(1, 2)).flatten(1)
+    return torch.cat([first_bd, products.index_select(1, later * count + earlier)], dim=1)
+
+
+def loss_gradient(logits_b: Tensor, labels_b: Tensor, weights_b: Tensor, scale: float, totals: Tensor) -> Tensor:
+    """The gradient of `scale` times the weighted log loss. Adds that loss, and the weights, to `totals`."""
+    loss = binary_cross_entropy_with_logits(logits_b, labels_b, weights_b, reduction="sum")
+    totals += torch.stack([loss, weights_b.sum()])
+    return (logits_b.sigmoid() - labels_b) * weights_b * scale
+
+
+def descend(rule: Rule, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
+    """One step in place. A zero gradient changes nothing."""
+    if rule == Rule.ADAGRAD:
+        state.addcmul_(gradients, gradients)
+        gradients = gradients / state.sqrt().add_(EPSILON)
+    weights.addcmul_(gradients, lr, value=-1)
+
+
+def watch(rows: Rows, slots_n: Tensor, gradients_nd: Tensor) -> Tensor:
+    """Count the uses of watched rows, and return the gradients with zeros for the frozen ones."""
+    if len(rows.uses) == 1:
+        return gradients_nd
+    watched = slots_n.clamp(max=len(rows.uses) - 1)
+    rows.uses.index_add_(0, watched, gradients_nd.ne(0).any(dim=1).int())
+    return gradients_nd.masked_fill(rows.frozen.index_select(0, watched).unsqueeze(1), 0)
+
+
+def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor) -> None:
+    """`watch`, and `descend` on each row that was looked up."""
+    dim = gradients_nd.shape[1]
+    slots_n = slots_n.long()
+    gradients_nd = watch(rows, slots_n, gradients_nd)
+    # Of a row's lookups one wins the claim, whichever, and collects the gradients of all.
+    rows.claims.index_copy_(0, slots_n, torch.arange(len(slots_n), dtype=torch.int32, device=slots_n.device))
+    winners = rows.claims.index_select(0, slots_n)
+    totals = torch.zeros_like(gradients_nd).index_add_(0, winners, gradients_nd).index_select(0, winners)
+    # Each lookup of a row now computes the same record, so their writes may come in any order.
+    records = rows.records.index_select(0, slots_n)
+    descend(rule, records[:, :dim], records[:, dim:], totals, lr)
+    rows.records.index_copy_(0, slots_n, records)
+
+
+KERNELS = Kernels(
+    name="plain", mlp=mlp, interact=interact, loss_gradient=loss_gradient, descend=descend, update_rows=update_rows
+)
