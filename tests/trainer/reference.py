@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -44,6 +45,7 @@ def plain_tables(embedding):
 
 
 def plain_lookup(tables, ids):
+    """`tables` has one for each column."""
     return torch.stack([table(torch.from_numpy(ids[:, t])) for t, table in enumerate(tables)], dim=1)
 
 
@@ -66,8 +68,10 @@ def train_plainly(manifest, settings, batches, world_size=1):
     tables = plain_tables(HotEmbedding(manifest, dim=settings.shape.dim, seed=settings.seed, device="cpu"))
     dlrm = build(manifest, settings.shape, settings.seed)
     optimizer = plain_optimizer(settings.optimizer, [*tables.parameters(), *dlrm.parameters()], settings.lr)
+    names = [table.name for table in manifest.tables]
+    by_column = [tables[names.index(column.table)] for column in manifest.columns if column.role == "id"]
     for batch in batches:
-        logits = plain_logits(dlrm, torch.from_numpy(batch.dense), plain_lookup(tables, batch.ids))
+        logits = plain_logits(dlrm, torch.from_numpy(batch.dense), plain_lookup(by_column, batch.ids))
         weights = None if batch.weights is None else torch.from_numpy(batch.weights)
         losses = nn.functional.binary_cross_entropy_with_logits(
             logits, torch.from_numpy(batch.labels), weights, reduction="none"
@@ -95,6 +99,10 @@ def weights_of(run):
 def assert_same_to_rounding(found, expected):
     """Training moves these weights by 1e-2 and more, and one lost update by 1e-3."""
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
+
+
+def assert_same_batches(found, expected):
+    np.testing.assert_equal([vars(batch) for batch in found], [vars(batch) for batch in expected])
 
 
 def epochs_of(dataset, settings):

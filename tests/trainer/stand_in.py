@@ -282,8 +282,6 @@ class Functions(TorchFunctionMode):
                 return torch.device("cuda", gpu)
             if function == Tensor.is_cuda.__get__:
                 return True
-            if function is Tensor.record_stream:
-                return cuda.memory_of(args[0]).recorded.add(args[1])
             if function is Tensor.numpy:
                 raise TypeError("can't convert cuda tensor to numpy")
             if function is Tensor.tolist:
@@ -340,6 +338,9 @@ def standing_in(*, hasty=False):
         with Functions(cuda), Operations(cuda):
             run_thread(thread)
 
+    def record_stream(tensor, stream):
+        cuda.memory_of(tensor).recorded.add(stream)
+
     replacements = {
         **{name: getattr(cuda, name) for name in ("current_stream", "set_device", "synchronize")},
         **{name: getattr(cuda, name) for name in ("device", "stream", "graph")},
@@ -355,6 +356,7 @@ def standing_in(*, hasty=False):
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
         stack.enter_context(mock.patch.object(threading.Thread, "run", run_with_modes))
+        stack.enter_context(mock.patch.object(Tensor, "record_stream", record_stream))
         if importlib.util.find_spec("triton"):
             stack.enter_context(_queueing_triton(cuda))
         stack.enter_context(Functions(cuda))

@@ -63,6 +63,8 @@ def test_fit_predict_and_tables(command, dataset, tmp_path):
         ("--skip-share -0.1", "at least 0"),
         ("--skip-share nan", "at least 0"),
         ("--skip-alpha 4", "only 3 tables"),
+        ("--kernels fast", "one of: auto, fused, plain"),
+        ("--batch-size 10000000000", "A step at --batch-size 10000000000 needs over"),
         ("--lr 0", "above 0"),
         ("--epochs 0", "--epochs is 0"),
         ("--resume --overwrite", "at odds"),

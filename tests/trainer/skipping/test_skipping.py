@@ -9,10 +9,11 @@ import torch
 from hotset.schemas import Manifest, SettingsError
 from hotset.trainer import Batch, HotEmbedding, ShardReader, Skipper, Skipping, fit
 from hotset.trainer.reader.batch import concatenate
+from hotset.trainer.skipping import skipper as skipping
 from hotset.trainer.skipping import threshold
 from hotset.trainer.skipping.drift import MAX_AGE
 from tests.trainer.generated import write_dataset
-from tests.trainer.reference import OFF, layer, small, tensors_of
+from tests.trainer.reference import OFF, assert_same_batches, layer, small, tensors_of
 
 ALL_TOUCHED = np.stack([np.arange(20) % 5, np.arange(20), np.arange(20)], axis=1)
 
@@ -64,6 +65,37 @@ def test_exactly_the_samples_of_still_rows_are_dropped(dataset, order, placement
     assert report["samples_skipped"] == still.sum()
     assert report["click_rate_of_skipped"] == pytest.approx(whole.labels[still].mean())
     assert report["history"][0]["stale_rows"] == {"C1": 5, "C2": 20, "C3": 10}
+
+
+@pytest.mark.parametrize("order", ["interleaved", "mixed"])
+@pytest.mark.parametrize("options", [{"rule": "weighted"}, {"rule": "paper", "share": 0.5}, {"mode": "random"}])
+def test_the_size_of_the_windows_changes_nothing(dataset, monkeypatch, order, options):
+    monkeypatch.setattr(skipping, "_SAMPLE_SIZE", 300)
+    reader = ShardReader(dataset, batch_size=48, order=order, shuffle_samples=1)
+
+    def kept(source, window_samples=None):
+        embedding, skipper = planted(dataset, **options)
+        skipper.measure()
+        batches = skipper.filter(source, batch_size=40)
+        if window_samples:
+            batches = (batch.source for batch in embedding.prefetch(batches, window_samples=window_samples))
+        return list(batches), skipper.report()
+
+    expected, report = kept(list(reader))
+    assert sum(map(len, expected)) == 2000 - report["samples_skipped"] < 1800
+    for window_samples in (None, 100, 700, 10_000):
+        batches, same_report = kept(reader, window_samples)
+        assert_same_batches(batches, expected)
+        assert (same_report, reader.state_dict()["step"]) == (report, len(reader))
+
+
+def test_a_measurement_holds_from_the_next_batch_on(dataset):
+    _, skipper = planted(dataset, mode="random", share=0.9)
+    batches = skipper.filter(ShardReader(dataset, batch_size=50, order="mixed"), batch_size=50)
+    next(batches)
+    skipper.measure()
+    next(batches)
+    assert 50 < skipper.report()["samples_skipped"] < 150
 
 
 def test_untouched_rows_are_not_stale_unless_alpha_overlooks_them(dataset):

@@ -13,6 +13,7 @@ import torch
 from hotset.schemas import DatasetError
 from hotset.trainer import RunError, Skipping, fit, predict, save_tables
 from hotset.trainer.embedding import numbering
+from hotset.trainer.settings import PRESETS, Shape
 from hotset.trainer.training import checkpoint, journal
 from hotset.trainer.training.step import Step
 from tests.trainer.generated import write_dataset
@@ -21,7 +22,7 @@ from tests.trainer.reference import OFF, finished, python, small, tensors_of, we
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "checkpoint-v1"
 
 
-def interrupted(dataset, run, settings, *, after_steps):
+def interrupted(dataset, run, settings, *, after_steps, how="resume"):
     real, calls = Step.__call__, iter(range(after_steps))
 
     def step(self, batch):
@@ -32,7 +33,7 @@ def interrupted(dataset, run, settings, *, after_steps):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Step, "__call__", step)
         with pytest.raises(KeyboardInterrupt):
-            fit(dataset, run, settings, resume=True, checkpoint_seconds=0)
+            fit(dataset, run, settings, checkpoint_seconds=0, **{how: True})
 
 
 def assert_same_run(run, other):
@@ -165,6 +166,39 @@ def test_failures_leave_the_last_checkpoint_intact(dataset, run, half_done, tmp_
     refused(DatasetError, "test/hot/part-00000.parquet is missing", damaged)
     monkeypatch.setattr(checkpoint, "_write_through", full_disk)
     refused(RunError, "cannot be written: No space left")
+
+
+def test_an_overwrite_keeps_the_old_run_until_the_new_one_has_a_checkpoint(dataset, tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in run.rglob("*") if path.is_file() and path.name != journal.NEW_LOG}
+
+    run = tmp_path / "run"
+    fit(dataset, run, small(skip=OFF))
+    before = files()
+    with pytest.raises(RunError, match="no longer finite"):
+        fit(dataset, run, small(lr=1e30), overwrite=True)
+    assert files() == before
+    metrics = fit(dataset, run, small(skip=OFF, epochs=2), resume=True)
+    assert (metrics["samples_trained"], "resumes the run before it" in metrics["notes"][0]) == (4000, True)
+
+    interrupted(dataset, run, small(seed=1), after_steps=5, how="overwrite")
+    assert "starts at the beginning" in fit(dataset, run, small(seed=1), resume=True)["notes"][0]
+    fit(dataset, tmp_path / "whole", small(seed=1))
+    assert_same_run(run, tmp_path / "whole")
+
+    interrupted(dataset, run, small(seed=2), after_steps=30, how="overwrite")
+    assert checkpoint.read_index(run).settings.seed == 2
+    assert {path.name for path in run.glob("*.json*")} == {"checkpoint.json", "log.jsonl"}
+    assert json.loads((run / "log.jsonl").read_text().splitlines()[0])["settings"]["seed"] == 2
+
+
+def test_a_checkpoint_holds_its_shape_whatever_becomes_of_the_preset(dataset, run, tmp_path, monkeypatch):
+    for name, source, folder in (("ours", dataset, run), ("first", FIXTURE / "dataset", FIXTURE)):
+        predict(folder, source, tmp_path / "before", device="cpu")
+        with monkeypatch.context() as patch:
+            patch.setitem(PRESETS, "small", Shape(8, (3,), (3, 3)))
+            predict(folder, source, tmp_path / name, device="cpu")
+        assert pq.read_table(tmp_path / name).equals(pq.read_table(tmp_path / "before"))
 
 
 def test_a_damaged_or_newer_checkpoint_is_refused(dataset, run, tmp_path):
