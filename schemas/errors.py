@@ -15,3 +15,7 @@ class InputError(HotsetError):
 
 class DatasetError(HotsetError):
     """A dataset is missing, damaged, in use, or of a format that this version does not know."""
+
+
+class StoreError(HotsetError, OSError):
+    """An object store is down, or refuses a request."""

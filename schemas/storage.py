@@ -1,16 +1,25 @@
 """Files by local path or fsspec URL. Local files skip fsspec, which is slow to import and to open with."""
 
 import contextlib
+import contextvars
+import io
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from hotset.schemas.errors import SettingsError
+from hotset.schemas.errors import SettingsError, StoreError
 
 PathLike = str | os.PathLike[str]
+Watcher = Callable[[str], Callable[[Any], None]]
+"""Is told of each new file, and returns the function that is then shown the file's bytes, in order."""
+
+_BLOCK_BYTES = 8 << 20
+_REMOVING_THREADS = 16
+_watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watcher", default=None)
 
 
 def locate(path: PathLike) -> str:
@@ -40,53 +49,141 @@ def filesystem(url: str) -> Any:
 
 
 @contextlib.contextmanager
-def _reaching(url: str) -> Iterator[Any]:
-    """A store's own failures, such as missing credentials, have no common base. They become OSErrors."""
+def reaching(url: str) -> Iterator[Any]:
+    """The store of a URL, whose failures become StoreErrors."""
     store = filesystem(url)
-    try:
+    with _plain_failures(url):
         yield store
-    except OSError:
+
+
+@contextlib.contextmanager
+def _plain_failures(url: str) -> Iterator[None]:
+    """A store's own failures, such as missing credentials or a lost connection, have no common base."""
+    try:
+        yield
+    except (FileNotFoundError, FileExistsError):
         raise
     except Exception as error:
-        raise OSError(f"{url} cannot be reached: {error}") from error
+        raise StoreError(f"{url} cannot be reached: {str(error).rstrip('.') or type(error).__name__}.") from error
+
+
+class _RemoteFile(io.RawIOBase):
+    """An open file of a store, any call on which may be a request that fails."""
+
+    def __init__(self, url: str, file: Any) -> None:
+        self._url = url
+        self._file = file
+
+    def readable(self) -> bool:
+        return bool(self._file.readable())
+
+    def seekable(self) -> bool:
+        return bool(self._file.seekable())
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return int(self._file.seek(offset, whence))
+
+    def readinto(self, buffer: Any) -> int:
+        with _plain_failures(self._url):
+            return int(self._file.readinto(buffer))
+
+    def readall(self) -> bytes:
+        with _plain_failures(self._url):
+            return bytes(self._file.read())
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
+
+class _NewFile(io.RawIOBase):
+    """Hands each piece to `write`, and shows it to the watcher."""
+
+    def __init__(self, location: str, write: Callable[[Any], object]) -> None:
+        self._write = write
+        self._show = _watch(location)
+        self._size = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._size
+
+    def write(self, piece: Any) -> int:
+        self._write(piece)
+        self._show(piece)
+        size = memoryview(piece).nbytes
+        self._size += size
+        return size
+
+
+@contextlib.contextmanager
+def watching_writes(watcher: Watcher | None) -> Iterator[None]:
+    """Show a watcher all that this thread writes."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)
+
+
+def _watch(location: str) -> Callable[[Any], None]:
+    watcher = _watcher.get()
+    return watcher(location) if watcher else lambda _: None
 
 
 def open_read(location: str, *, read_ahead: bool = True) -> BinaryIO:
     if is_local(location):
         return open(location, "rb", buffering=-1 if read_ahead else 0)
-    cache = {"block_size": 8 << 20} if read_ahead else {"cache_type": "none"}
-    with _reaching(location) as store:
-        return cast(BinaryIO, store.open(location, "rb", **cache))
+    cache = {"block_size": _BLOCK_BYTES} if read_ahead else {"cache_type": "none"}
+    with reaching(location) as store:
+        file = _RemoteFile(location, store.open(location, "rb", **cache))
+    return cast(BinaryIO, io.BufferedReader(file) if read_ahead else file)
 
 
 @contextlib.contextmanager
 def open_write(location: str) -> Iterator[BinaryIO]:
     """A file that appears whole or not at all."""
-    if not is_local(location):
-        upload = filesystem(location).open(location, "wb", autocommit=False, block_size=8 << 20)
-        try:
-            with upload:
-                yield upload
-        except BaseException:
-            upload.discard()
-            raise
-        upload.commit()
-        return
-    target = Path(location)
+    with _drafting(location) if is_local(location) else _uploading(location) as write:
+        yield cast(BinaryIO, _NewFile(location, write))
+
+
+@contextlib.contextmanager
+def _drafting(path: str) -> Iterator[Callable[[Any], object]]:
+    target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
-            yield file
+            yield file.write
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def _uploading(url: str) -> Iterator[Callable[[Any], object]]:
+    with reaching(url) as store:
+        upload = store.open(url, "wb", autocommit=False, block_size=_BLOCK_BYTES)
+    try:
+        yield _plain_failures(url)(upload.write)
+        with _plain_failures(url):
+            upload.close()
+            upload.commit()
+    except BaseException:
+        # A store that is down cannot drop the parts either, and the first failure is the one to tell.
+        with contextlib.suppress(Exception):
+            upload.close()
+        with contextlib.suppress(Exception):
+            upload.discard()
+        raise
+
+
 def read(location: str) -> bytes:
     if is_local(location):
         return Path(location).read_bytes()
-    with _reaching(location) as store:
+    with reaching(location) as store:
         return cast(bytes, store.cat_file(location))
 
 
@@ -95,21 +192,22 @@ def write(location: str, content: bytes | memoryview) -> None:
         with open_write(location) as file:
             file.write(content)
         return
-    with _reaching(location) as store:
+    with reaching(location) as store:
         store.pipe_file(location, bytes(content))
+    _watch(location)(content)
 
 
 def exists(location: str) -> bool:
     if is_local(location):
         return os.path.exists(location)
-    with _reaching(location) as store:
+    with reaching(location) as store:
         return bool(store.exists(location))
 
 
 def is_folder(location: str) -> bool:
     if is_local(location):
         return os.path.isdir(location)
-    with _reaching(location) as store:
+    with reaching(location) as store:
         return bool(store.isdir(location))
 
 
@@ -118,7 +216,7 @@ def list_files(folder: str) -> dict[str, int]:
     if is_local(folder):
         paths = (Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names)
         return {str(p.relative_to(folder)): p.stat().st_size if p.exists() else 0 for p in paths}
-    with _reaching(folder) as store:
+    with reaching(folder) as store:
         prefix = store._strip_protocol(folder) + "/"
         found = store.find(folder, detail=True).items()
     return {
@@ -130,13 +228,18 @@ def list_files(folder: str) -> dict[str, int]:
 
 def remove_file(location: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        os.remove(location) if is_local(location) else filesystem(location).rm_file(location)
+        if is_local(location):
+            os.remove(location)
+            return
+        with reaching(location) as store:
+            store.rm_file(location)
 
 
 def remove_folder(folder: str) -> None:
-    if not exists(folder):
-        return
     if is_local(folder):
-        shutil.rmtree(folder)
-    else:
-        filesystem(folder).rm(folder, recursive=True)
+        if os.path.exists(folder):
+            shutil.rmtree(folder)
+        return
+    # A store's `rm` takes every name that it is given as a glob, those of single files too.
+    with ThreadPoolExecutor(_REMOVING_THREADS) as pool:
+        list(pool.map(remove_file, [f"{folder}/{name}" for name in list_files(folder)]))

@@ -6,15 +6,14 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 
-from hotset.pipeline.runtime import output, resources
+from hotset.pipeline.runtime import output, receipts, resources
 from hotset.pipeline.runtime.resources import Geometry, Resources
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.runtime.tasks import load_receipt, save_receipt
 from hotset.pipeline.runtime.versions import versions
 from hotset.pipeline.settings import fingerprint
 from hotset.pipeline.units import format_bytes
 from hotset.schemas import storage
-from hotset.schemas.errors import DatasetError, HotsetError, SettingsError
+from hotset.schemas.errors import HotsetError, SettingsError, StoreError
 from hotset.schemas.manifest import Manifest
 
 
@@ -42,23 +41,24 @@ class Run(Runner):
         parsed = [folder for folder in self.log_folders if os.path.exists(folder)]
         output.keep_only(self.scratch_root, [self.scratch, *parsed, *([self._geometry_folder] if parsed else [])])
         output.keep_only(output.work_folder(self.out), [self.dataset])
-        if storage.is_local(self.out) and not os.path.exists(self.dataset):
-            storage.remove_folder(self.scratch)  # its receipts vouch for files that are gone
-            os.mkdir(self.dataset)
+        if storage.is_local(self.out):
+            os.makedirs(self.dataset, exist_ok=True)
         if self.options.scheduler:
             self._connect(self.options.scheduler, reads)
 
     def size_up(self, *, cells: int, scratch_bytes: int, dataset_bytes: int) -> None:
         """Settle the geometry, which then holds until the run is finished, and check the disk."""
         location = f"{self._geometry_folder}/geometry.json"
-        self.geometry = load_receipt(location, Geometry) or self.geometry.scaled(cells, self._thread_bytes)
+        earlier = receipts.load(location, Geometry)
+        self.geometry = earlier.result if earlier else self.geometry.scaled(cells, self._thread_bytes)
+        self.basis = fingerprint(self.basis, self.geometry)
         if self.options.scheduler:
             self._fit_cluster()
         elif threads := self.options.threads(self.geometry.scale):
             self.executor.threads = threads
         else:
             raise self._too_small(resources.PROCESS_BYTES, "--memory")
-        save_receipt(location, self.geometry)
+        receipts.save(location, self.geometry, files={})
         workers = f"{self.executor.threads} thread{'s' * (self.executor.threads > 1)}"
         self.progress.note(
             f"Working with {workers}. Expect a dataset of about {format_bytes(dataset_bytes)}, "
@@ -67,22 +67,13 @@ class Run(Runner):
         for warning in resources.check_disk({self.scratch_root: scratch_bytes, self.dataset: dataset_bytes}):
             self.progress.note(warning)
 
-    def discard(self, *stages: str) -> None:
-        """Free the disk of stages whose readers have all finished. The receipts stay, so none runs again."""
-        for stage in stages:
-            storage.remove_folder(f"{self.scratch}/{stage}.spills")
-
     def claim(self) -> None:
         """Call before the first write to `dataset`."""
         if not storage.is_local(self.out):
             output.claim(self.out, self.identity)
 
     def publish(self, manifest: Manifest) -> Manifest:
-        try:
-            output.seal(self.dataset, manifest)
-        except DatasetError:
-            storage.remove_folder(self.scratch)  # its receipts vouch for files that are gone
-            raise
+        output.seal(self.dataset, manifest)
         if storage.is_local(self.out):
             output.swap(self.dataset, self.out)
         self.clean_up()
@@ -151,8 +142,8 @@ def start_run(
         try:
             run.prepare(reads)
             yield run
-        except HotsetError:
-            if not run.has_work:
+        except HotsetError as error:
+            if not isinstance(error, StoreError) and not run.has_work:
                 run.clean_up()
             raise
         except KeyboardInterrupt:
@@ -182,6 +173,8 @@ def _scratch_root(options: Resources, out: str) -> str:
 def _plain_failures(out: str) -> Iterator[None]:
     try:
         yield
+    except StoreError as error:
+        raise StoreError(f"{error} Finished work is kept, and the same command goes on from it.") from error
     except OSError as error:
         cause = "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "A file operation failed"
         way_out = "Finished work is kept: mend that, and run the same command again."

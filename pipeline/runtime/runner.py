@@ -1,16 +1,22 @@
 """Runs a stage: its tasks become a Dask graph, which an executor computes."""
 
 import math
+import posixpath
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from hotset.pipeline.runtime.progress import Progress
+from hotset.pipeline.runtime.receipts import Receipt
 from hotset.pipeline.runtime.resources import Resources
+from hotset.pipeline.runtime.spill import LostSpill
 from hotset.pipeline.runtime.tasks import Executor, Stage
 from hotset.pipeline.runtime.threads import Threads
+from hotset.pipeline.settings import fingerprint
+from hotset.schemas import storage
 
 Context = TypeVar("Context")
 Task = TypeVar("Task")
@@ -18,7 +24,11 @@ Result = TypeVar("Result")
 
 
 class Runner:
-    """Without a `scratch` folder it keeps no receipts."""
+    """Without a `scratch` folder it keeps no receipts.
+
+    `basis` is a digest of all work so far. Should a task that is done again give other files than before, as a log
+    cut into other chunks would, no later receipt holds.
+    """
 
     scratch: str | None = None
 
@@ -26,6 +36,8 @@ class Runner:
         self.options = options
         self.progress = Progress(shown=options.progress)
         self.executor: Executor = Threads(max(options.threads(), 1), self.progress)
+        self.basis = ""
+        self._makers: dict[str, tuple[Stage, list[int]]] = {}
 
     def map(
         self,
@@ -38,17 +50,58 @@ class Runner:
         unit: str = "",
         receipts: Sequence[str] | None = None,
     ) -> list[Result]:
-        """`function(context, task)` for each task. Only a stage with a `unit` for its weights leaves a line."""
+        """`function(context, task)` for each task. Only a stage with a `unit` for its weights leaves a line.
+
+        Tasks that are given `receipts` must depend on nothing but what those locations are named for.
+        """
         sizes = [1] * len(tasks) if weights is None else [int(weight) for weight in weights]
+        stage = Stage(name, function, context, tasks, receipts, self.executor.report)
         if self.scratch and receipts is None:
             receipts = [f"{self.scratch}/{name}/{index}.json" for index in range(len(tasks))]
-        root = f"{name.replace(' ', '_')}-{uuid.uuid4().hex}"
-        graph: dict[Any, Any] = {root: Stage(name, function, context, tasks, receipts, self.executor.report)}
+            stage = replace(stage, receipts=receipts, basis=self.basis)
+            self._makers[self._spills(name)] = (stage, sizes)
+            if storage.exists(self._discard_mark(name)):
+                storage.remove_folder(self._spills(name))  # what a kill left of them would go unchecked
+                stage = replace(stage, discarded=True)
+        done = self._complete(stage, sizes, unit)
+        self.basis = fingerprint(self.basis, [receipt.checksum for receipt in done])
+        return [receipt.result for receipt in done]
+
+    def discard(self, *stages: str) -> None:
+        """Free the disk of stages whose readers have all finished. They run again only if one of those must."""
+        for stage in stages:
+            storage.write(self._discard_mark(stage), b"")
+            storage.remove_folder(self._spills(stage))
+
+    def _spills(self, stage: str) -> str:
+        return f"{self.scratch}/{stage}.spills"
+
+    def _discard_mark(self, stage: str) -> str:
+        return f"{self.scratch}/{stage}.discarded"
+
+    def _complete(self, stage: Stage, sizes: list[int], unit: str) -> Sequence[Receipt[Any]]:
+        """A task that is done again may miss spills that were discarded. Their stage then makes them anew."""
+        remade = set()
+        while True:
+            try:
+                return self._compute(stage, sizes, unit)
+            except LostSpill as lost:
+                folder = posixpath.dirname(lost.location)
+                if folder in remade or folder not in self._makers:
+                    raise
+            maker, maker_sizes = self._makers[folder]
+            storage.remove_file(self._discard_mark(maker.name))
+            self._complete(maker, maker_sizes, "")
+            remade.add(folder)
+
+    def _compute(self, stage: Stage, sizes: list[int], unit: str) -> Sequence[Receipt[Any]]:
+        root = f"{stage.name.replace(' ', '_')}-{uuid.uuid4().hex}"
+        graph: dict[Any, Any] = {root: stage}
         # Dask's threads start on the greatest keys. Large tasks go first, and those of like size in order.
         keys = [(root, f"{int(math.log(size + 1, 4)):02d}-{len(sizes) - n:09d}") for n, size in enumerate(sizes)]
         graph |= {key: (Stage.run, root, index) for index, key in enumerate(keys)}
-        self.progress.start(name, sizes, unit)
-        results = list(self.executor.compute(graph, keys)) if tasks else []
+        self.progress.start(stage.name, sizes, unit)
+        done = self.executor.compute(graph, keys) if keys else []
         self.progress.finish()
         pa.default_memory_pool().release_unused()
-        return results
+        return done

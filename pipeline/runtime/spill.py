@@ -16,6 +16,15 @@ from hotset.schemas.errors import HotsetError
 _OFFSETS = ".offsets"
 
 
+class LostSpill(HotsetError):
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"The scratch file {self.location} was removed or changed during the run. Run the same command again."
+
+
 def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
     """Save one-dimensional NumPy arrays, and Arrow arrays of strings."""
     flat = {}
@@ -51,7 +60,7 @@ class Spill:
             size = int.from_bytes(self._file.read(8), "little")
             self._header: str = self._file.read(min(size, 1 << 26)).decode()
         except (FileNotFoundError, ValueError) as error:
-            raise self._damaged() from error
+            raise LostSpill(self._location) from error
         self._start = 8 + size
 
     def __enter__(self) -> Self:
@@ -71,18 +80,13 @@ class Spill:
 
     def _read(self, name: str, start: int, stop: int | None) -> values.Values:
         if (line := self._header.find(f"\n{name} ")) < 0:
-            raise self._damaged()
+            raise LostSpill(self._location)
         dtype, stored, position, length = self._header[line : self._header.index("\n", line + 1)].split()[1:]
         array = np.empty(int(length if stop is None else stop) - int(start), stored)
         self._file.seek(self._start + int(position) + int(start) * array.itemsize)
         left = array.view(np.uint8).data
         while left:
             if not (size := self._file.readinto(left)):
-                raise self._damaged()
+                raise LostSpill(self._location)
             left = left[size:]
         return array.astype(dtype, copy=False)
-
-    def _damaged(self) -> HotsetError:
-        return HotsetError(
-            f"The scratch file {self._location} is missing or damaged. Delete its scratch folder, and run again."
-        )

@@ -1,62 +1,95 @@
 """A stage is a plain function, called once for each task. Bulk data goes through files.
 
-What a task returns is small, and is saved as its receipt. A task with a receipt never runs again, which is
+What a task returns is small, and is saved in its receipt. A task with a sound receipt never runs again, which is
 all there is to resuming. Tasks are deterministic and files appear whole, so running one twice is harmless.
 """
 
 import contextvars
-import json
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from hotset.schemas import records, storage
+from hotset.pipeline.runtime import receipts
+from hotset.pipeline.runtime.receipts import Receipt
 
 Result = TypeVar("Result")
 Reporter = Callable[[str, int, float, bool], None]
 
-_advance: contextvars.ContextVar[Callable[[float, bool], None]] = contextvars.ContextVar("advance")
+
+@dataclass(frozen=True)
+class _Running:
+    """The checksums of a task's files: of those in the receipts of its steps, and of those written since."""
+
+    advance: Callable[[float, bool], None]
+    in_steps: dict[str, int] = field(default_factory=dict)
+    written: dict[str, int] = field(default_factory=dict)
+
+
+_running: contextvars.ContextVar[_Running] = contextvars.ContextVar("running")
 
 
 def advance(fraction: float, *, reused: bool = False) -> None:
     """Say how far the current task is. This is also where a cancelled task stops."""
-    _advance.get()(min(fraction, 1.0), reused)
-
-
-def load_receipt(location: str, kind: type[Result]) -> Result | None:
-    try:
-        return records.restore(kind, json.loads(storage.read(location)))
-    except (FileNotFoundError, ValueError):
-        return None
+    _running.get().advance(min(fraction, 1.0), reused)
 
 
 def save_receipt(location: str, result: object) -> None:
-    storage.write(location, records.dumps(result).encode())
+    """Keep a step of a long task: its result, and the files written since the step before."""
+    task = _running.get()
+    receipts.save(location, result, task.written)
+    task.in_steps.update(task.written)
+    task.written.clear()
+
+
+def load_receipt(location: str, kind: type[Result]) -> Result | None:
+    """The result of a step, if an earlier attempt took it and its files are intact."""
+    receipt = receipts.load(location, kind)
+    if receipt is None or not _are_intact(receipt.files):
+        return None
+    _running.get().in_steps.update(receipt.files)
+    return receipt.result
+
+
+def _are_intact(files: dict[str, int]) -> bool:
+    for location, checksum in files.items():
+        advance(0)
+        if not receipts.is_intact(location, checksum):
+            return False
+    return True
 
 
 @dataclass(frozen=True)
 class Stage:
+    """Receipts hold only for the same `basis`. If the stage's files were `discarded`, they need not be there."""
+
     name: str
     function: Callable[[Any, Any], Any]
     context: Any
     tasks: Sequence[Any]
     receipts: Sequence[str] | None
     report: Reporter
+    basis: str = ""
+    discarded: bool = False
 
-    def run(self, index: int) -> Any:
-        _advance.set(lambda fraction, reused: self.report(self.name, index, fraction, reused))
+    def run(self, index: int) -> Receipt[Any]:
+        task = _Running(lambda fraction, reused: self.report(self.name, index, fraction, reused))
+        _running.set(task)
         advance(0)
         if self.receipts:
             kind = typing.get_type_hints(self.function)["return"]
-            if (result := load_receipt(self.receipts[index], kind)) is not None:
+            earlier = receipts.load(self.receipts[index], kind, self.basis)
+            if earlier and (self.discarded or _are_intact(earlier.files)):
                 advance(1, reused=True)
-                return result
-        result = self.function(self.context, self.tasks[index])
+                return earlier
+        with receipts.noting_files(task.written):
+            result = self.function(self.context, self.tasks[index])
         if self.receipts:
-            save_receipt(self.receipts[index], result)
+            receipt = receipts.save(self.receipts[index], result, task.in_steps | task.written, self.basis)
+        else:
+            receipt = Receipt(result, task.written, checksum=0)
         advance(1)
-        return result
+        return receipt
 
 
 class Executor(Protocol):
