@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from hotset.schemas import layout, records
+from hotset.schemas.digests import stable_text
 from hotset.schemas.errors import DatasetError, SettingsError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Manifest
@@ -22,7 +23,10 @@ SELECTIONS = ("samples", "frequency", "fae")
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`holdout` is a share of the rows, as a fraction. `hot_budget` is None where `target_hot_share` sets it."""
+    """`holdout` is a share of the rows, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
+
+    A new field needs a default that means what was done without it: stored datasets then stay up to date.
+    """
 
     schema: LogSchema
     hot_budget: str | None
@@ -59,7 +63,8 @@ class Settings:
             raise DatasetError(f"{dataset}/{layout.MANIFEST} is damaged: {error}") from error
 
     def as_json(self) -> Any:
-        return json.loads(records.dumps(self))
+        """For the manifest, which is part of the fingerprint of what `rebudget` and `apply` make from it."""
+        return json.loads(stable_text(self))
 
     @property
     def row_bytes(self) -> int:
@@ -114,6 +119,18 @@ def parse_share(share: object) -> Fraction | None:
         return None
 
 
+def bad_share_ceiling(max_bad_share: float | str | None, on_bad_row: str) -> Fraction | None:
+    """It can stop a run but never changes a result, so it is not among the `Settings`."""
+    if max_bad_share is None:
+        return None
+    share = parse_share(max_bad_share)
+    if share is None or not 0 <= share <= 1:
+        raise SettingsError(f"--max-bad-share is a share from 0 to 1, such as 0.01 or 1%, not {max_bad_share}.")
+    if on_bad_row != "skip":
+        raise SettingsError("--max-bad-share limits what --on-bad-row skip sets aside. Give both, or neither.")
+    return share
+
+
 def check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise SettingsError(f"{option} is one of {', '.join(choices)}, not {value!r}.")
@@ -125,4 +142,4 @@ def check_at_least(option: str, value: int, least: int) -> None:
 
 
 def fingerprint(*facts: object) -> str:
-    return hashlib.sha256(records.dumps([layout.FORMAT_VERSION, *facts]).encode()).hexdigest()[:32]
+    return hashlib.sha256(stable_text([layout.FORMAT_VERSION, *facts]).encode()).hexdigest()[:32]

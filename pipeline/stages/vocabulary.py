@@ -12,7 +12,8 @@ from hotset.pipeline import values
 from hotset.pipeline.runtime.run import Run
 from hotset.pipeline.settings import Settings
 from hotset.pipeline.stages.rank import Ranking
-from hotset.schemas import layout, records, shards, storage
+from hotset.schemas import layout, shards, storage
+from hotset.schemas.digests import stable_text
 from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import File, Manifest, VocabularyPart
 
@@ -88,7 +89,7 @@ def digest_values(texts: pa.Array) -> str:
 def id_space(digests: Iterable[tuple[VocabularyPart, str]]) -> str:
     """A digest of which value has which id, whatever library wrote the files."""
     facts = [(part.table, part.first_id, digest) for part, digest in digests]
-    return shards.checksum_of(records.dumps(facts).encode())
+    return shards.checksum_of(stable_text(facts).encode())
 
 
 def _write_part(context: tuple[Ranking, Settings, str], task: tuple[int, int, int, int]) -> _Written:
