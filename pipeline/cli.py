@@ -27,6 +27,9 @@ TargetHotShare = Annotated[
 OnBadRow = Annotated[
     str, Option(metavar="error|skip", help="`skip` saves bad rows, with their reasons, beside the report.")
 ]
+MaxBadShare = Annotated[
+    str | None, Option(metavar="SHARE", help="Fail if `skip` would set aside more of the rows, such as 0.01.")
+]
 PadShortRows = Annotated[bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Threads. [default: one for each core]")]
@@ -78,6 +81,7 @@ def preprocess(
     min_count: Annotated[int, Option(metavar="N", help="Rarer values share the unseen id.")] = 1,
     max_table_rows: Annotated[int | None, Option(metavar="N", help="So do a table's rarest, beyond N rows.")] = None,
     on_bad_row: OnBadRow = "error",
+    max_bad_share: MaxBadShare = None,
     pad_short_rows: PadShortRows = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -132,6 +136,7 @@ def apply(
     inputs: Inputs,
     out: Out,
     on_bad_row: OnBadRow = "error",
+    max_bad_share: MaxBadShare = None,
     pad_short_rows: PadShortRows = False,
     overwrite: Overwrite = False,
     workers: Workers = None,

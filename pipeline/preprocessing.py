@@ -2,12 +2,14 @@
 
 from fractions import Fraction
 
-from hotset.pipeline.reading import files, sources
+from hotset.pipeline.reading import files, sidecars, sources
 from hotset.pipeline.reading.files import InputFile, Paths
+from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.figures import Figures
+from hotset.pipeline.report.strangers import unseen_warning
 from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.runtime.run import Run, start_run
-from hotset.pipeline.settings import DEFAULT_HOLDOUT, Settings, budget_text, fingerprint, parse_share
+from hotset.pipeline.settings import DEFAULT_HOLDOUT, Settings, bad_share_ceiling, budget_text, fingerprint, parse_share
 from hotset.pipeline.stages.count import count
 from hotset.pipeline.stages.hot_set import choose_hot_set
 from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
@@ -15,6 +17,7 @@ from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.rank import limit_tables, rank
 from hotset.pipeline.stages.remap import remap
 from hotset.pipeline.stages.score import score
+from hotset.pipeline.stages.screen import screen, screen_finished, warn
 from hotset.pipeline.stages.vocabulary import write_vocabulary
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogSchema
@@ -22,8 +25,9 @@ from hotset.schemas.manifest import Manifest
 from hotset.schemas.storage import PathLike
 
 
-def run_stages(run: Run, inputs: list[InputFile], settings: Settings) -> Manifest:
+def run_stages(run: Run, inputs: list[InputFile], settings: Settings, max_bad_share: Fraction | None) -> Manifest:
     log = parse(run, inputs, settings, sources.select_for_training)
+    screen(run, log, max_bad_share)
     histograms = count(run, log, settings.min_count)
     histograms = limit_tables(run, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
@@ -54,6 +58,7 @@ def preprocess(
     min_count: int = 1,
     max_table_rows: int | None = None,
     on_bad_row: str = "error",
+    max_bad_share: float | str | None = None,
     pad_short_rows: bool = False,
     seed: int = 0,
     overwrite: bool = False,
@@ -82,8 +87,11 @@ def preprocess(
         pad_short_rows=pad_short_rows,
         seed=seed,
     )
+    ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
-    found = files.find_files(train=inputs, holdout=held_out, validation=validation, test=test)
+    found, passed_over = files.find_files(
+        settings.schema, train=inputs, holdout=held_out, validation=validation, test=test
+    )
     with start_run(
         out,
         options,
@@ -92,7 +100,15 @@ def preprocess(
         reads=[file.location for file in found],
         overwrite=overwrite,
     ) as run:
-        return run.finished or run_stages(run, found, settings)
+        if passed_over:
+            run.progress.note(sidecars.sentence(passed_over))
+        if run.finished:
+            screen_finished(run.finished.inputs, run.out, ceiling)
+        manifest = run.finished or run_stages(run, found, settings, ceiling)
+        # A tail is read as the lines before it are, but other files may not be.
+        if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(run.out))):
+            warn(run, warning)
+        return manifest
 
 
 def _holdout(holdout: float | Fraction | Paths | None, *, own_files: bool) -> tuple[Fraction, Paths | None]:

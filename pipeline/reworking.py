@@ -2,19 +2,22 @@
 
 import shutil
 from dataclasses import replace
+from fractions import Fraction
 
-from hotset.pipeline.reading import files, sources
-from hotset.pipeline.reading.files import Paths
+from hotset.pipeline.reading import files, sidecars, sources
+from hotset.pipeline.reading.files import InputFile, Paths
 from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.figures import Figures
+from hotset.pipeline.report.strangers import missing_warning, unseen_warning
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.runtime.run import start_run
-from hotset.pipeline.settings import Settings, budget_text, fingerprint
+from hotset.pipeline.runtime.run import Run, start_run
+from hotset.pipeline.settings import Settings, bad_share_ceiling, budget_text, fingerprint
 from hotset.pipeline.stages.hot_set import HotSet, choose_hot_set
 from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
 from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.remap import remap_frozen
 from hotset.pipeline.stages.samples import ShardSamples
+from hotset.pipeline.stages.screen import screen, screen_finished, warn
 from hotset.pipeline.stages.vocabulary import Vocabulary, copy_files
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, SettingsError
@@ -72,6 +75,7 @@ def apply(
     out: PathLike,
     *,
     on_bad_row: str = "error",
+    max_bad_share: float | str | None = None,
     pad_short_rows: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
@@ -83,8 +87,9 @@ def apply(
     """Encode new logs, labelled or not, with a dataset's vocabulary and hot set. Their rows go to `out`/test."""
     dataset, manifest, report, settings = _open(dataset, out)
     settings = replace(settings, holdout="0", on_bad_row=on_bad_row, pad_short_rows=pad_short_rows)
+    ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
-    found = files.find_files(test=inputs)
+    found, passed_over = files.find_files(settings.schema, test=inputs)
     with start_run(
         out,
         options,
@@ -93,15 +98,33 @@ def apply(
         reads=[f"{dataset}/{layout.MANIFEST}", *(file.location for file in found)],
         overwrite=overwrite,
     ) as run:
+        if passed_over:
+            run.progress.note(sidecars.sentence(passed_over))
         if run.finished:
-            return run.finished
-        log = parse(run, found, settings, sources.select_for_scoring)
-        run.claim()
-        copy_files(run, dataset, manifest.vocabulary)
-        save_rejected(run, log)
+            screen_finished(run.finished.inputs, run.out, ceiling)
         vocabulary = Vocabulary.of(manifest, dataset)
-        figures = Figures(run, vocabulary, remap_frozen(run, log, vocabulary), HotSet.of(report), settings)
-        return publish(run, figures, frequency_curve=(), clipped=log.clipped)
+        applied = run.finished or _encode(run, found, vocabulary, HotSet.of(report), settings, ceiling)
+        coverage = Coverage.load(run.out)
+        for warning in filter(None, [unseen_warning(coverage), missing_warning(coverage, report)]):
+            warn(run, warning)
+        return applied
+
+
+def _encode(
+    run: Run,
+    inputs: list[InputFile],
+    vocabulary: Vocabulary,
+    hot_set: HotSet,
+    settings: Settings,
+    max_bad_share: Fraction | None,
+) -> Manifest:
+    log = parse(run, inputs, settings, sources.select_for_scoring)
+    screen(run, log, max_bad_share)
+    run.claim()
+    copy_files(run, vocabulary.dataset, vocabulary.parts)
+    save_rejected(run, log)
+    figures = Figures(run, vocabulary, remap_frozen(run, log, vocabulary), hot_set, settings)
+    return publish(run, figures, frequency_curve=(), clipped=log.clipped)
 
 
 def _open(dataset: PathLike, out: PathLike) -> tuple[str, Manifest, Coverage, Settings]:

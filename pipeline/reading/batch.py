@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.reading import kernels, plain
+from hotset.pipeline.reading.slow import SlowLines
 from hotset.schemas.logs import LogSchema
 
 
@@ -20,6 +21,17 @@ class Rejected:
     column: str | None
     cause: str
     text: str
+
+
+@dataclass
+class Fault:
+    """The `lines` rejected for one `kind` of cause, and the first of them."""
+
+    kind: str
+    lines: int
+    line: int
+    column: str | None
+    cause: str
 
 
 class BadLine(Exception):
@@ -46,6 +58,8 @@ class Batch:
     def clear(self) -> None:
         self.samples = self.lines = self.used = self._rejected_bytes = 0
         self.rejected: list[Rejected] = []
+        self.faults: dict[str, Fault] = {}
+        self.slow = SlowLines()
 
     @property
     def room(self) -> int:
@@ -76,6 +90,7 @@ class Batch:
         self.lines += 1
         row = self.samples + len(self.rejected)
         self.rejected.append(Rejected(self.lines, row, fault.column, fault.cause, text))
+        self.faults.setdefault(fault.kind, Fault(fault.kind, 0, self.lines, fault.column, fault.cause)).lines += 1
         self._rejected_bytes += 8 * len(text) + 1024  # with its record, and as JSON
 
     def dictionary(self, slot: int) -> tuple[values.Values, NDArray[np.uint32]]:

@@ -10,17 +10,13 @@ import stat
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hotset.pipeline.reading import containers, sidecars
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import InputError
+from hotset.schemas.logs import LogSchema
 
 Paths = storage.PathLike | Sequence[storage.PathLike]
 
-_SIDECAR = re.compile(
-    r"(^|/)(\.|__MACOSX/|_temporary/|_delta_log/)"
-    r"|(^|/)(_SUCCESS|_(common_)?metadata|_(started|committed)_|readme|licen[cs]e|(md5|sha\d*|check)sums?)[^/]*$"
-    r"|(^|/)(thumbs\.db|desktop\.ini)$|\.(crc|md5(sum)?|sha\d*(sum)?|sig|asc|md|json|toml|ya?ml|pdf)$",
-    re.IGNORECASE,
-)
 _SPLIT_NAMES = {"train": r"train(ing)?", "validation": r"val(id(ation)?)?|dev", "test": r"test(ing)?"}
 _PEEK_BYTES = 1 << 16
 
@@ -44,10 +40,14 @@ class InputFile:
             raise InputError(f"{self.location} changed during the run. Run again once it is complete.")
 
 
-def find_files(**parts: Paths | None) -> list[InputFile]:
-    """The files of each part, in the order given. A file held out in another part is left out of `train`."""
+def find_files(schema: LogSchema, **parts: Paths | None) -> tuple[list[InputFile], list[str]]:
+    """The files of each part, in the order given, and what lay among them that is no log.
+
+    A file held out in another part is left out of `train`.
+    """
+    search = _Search(schema)
     try:
-        found = {part: _expand_all(paths, part) for part, paths in parts.items() if paths is not None}
+        found = {part: search.expand_all(paths, part) for part, paths in parts.items() if paths is not None}
     except OSError as error:
         raise InputError(f"The input cannot be listed: {error}") from error
     held_out = {_identity(location) for part in found if part != "train" for location, _ in found[part]}
@@ -63,12 +63,8 @@ def find_files(**parts: Paths | None) -> list[InputFile]:
                 also = "" if twin.location == location else f" (also as {twin.location})"
                 raise InputError(f"{location} is given twice{also}. A file can be in one split only, once.")
             files[_identity(location)] = _inspect(location, part, named)
-    return list(files.values())
-
-
-def is_sidecar(relative_path: str) -> bool:
-    """Markers, checksums, readmes and hidden files, which lie beside logs in folders and archives."""
-    return bool(_SIDECAR.search(relative_path.removeprefix("./")))
+    named_too = {file.location for file in files.values()}
+    return list(files.values()), [name for name in dict.fromkeys(search.passed_over) if name not in named_too]
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
@@ -108,40 +104,71 @@ def _shorthand(locations: list[str]) -> str:
     return shlex.quote(locations[0] if len(locations) == 1 else _shared_start(locations) + "*")
 
 
-def _expand_all(paths: Paths, part: str) -> list[tuple[str, bool]]:
-    names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    if not names or not all(names):
-        raise InputError(f"No {part} input was given: the path or the list of paths is empty.")
-    if names == sorted(names) and len({re.sub(r"\d+", "0", name) for name in names}) == 1:
-        names.sort(key=natural_order)  # a shell expanded day_* in its own order
-    return [file for name in names for file in _expand(storage.locate(name))]
+class _Search:
+    """Expands names to locations, each with whether it was named itself, and notes what it passes over."""
 
+    def __init__(self, schema: LogSchema) -> None:
+        self._schema = schema
+        self.passed_over: list[str] = []
 
-def _expand(location: str) -> list[tuple[str, bool]]:
-    if storage.is_folder(location):
+    def expand_all(self, paths: Paths, part: str) -> list[tuple[str, bool]]:
+        names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        if not names or not all(names):
+            raise InputError(f"No {part} input was given: the path or the list of paths is empty.")
+        if names == sorted(names) and len({re.sub(r"\d+", "0", name) for name in names}) == 1:
+            names.sort(key=natural_order)  # a shell expanded day_* in its own order
+        return [file for name in names for file in self._expand(storage.locate(name))]
+
+    def _expand(self, location: str) -> list[tuple[str, bool]]:
+        if storage.is_folder(location):
+            return [(file, False) for file in self._in_folder(location)]
+        if storage.exists(location):
+            return [(location, True)]
+        if not glob.has_magic(location):
+            raise InputError(f"{location} does not exist.")
+        files = (file for match in self._matches(location) for file, _ in self._expand(match))
+        return [(file, False) for file in dict.fromkeys(files)]
+
+    def _in_folder(self, location: str) -> list[str]:
         if _is_dataset(location):
             raise InputError(f"{location} is a hotset dataset, not a raw log. `hotset rebudget` reworks one.")
-        names = list(storage.list_files(location))
+        names = sorted(storage.list_files(location), key=natural_order)
         folders = [posixpath.dirname(name) for name in names if name.endswith(f"/{layout.MANIFEST}")]
         datasets = tuple(f"{folder}/" for folder in folders if _is_dataset(f"{location}/{folder}"))
-        names = [name for name in names if not is_sidecar(name) and not name.startswith(datasets)]
-        if not names:
-            raise InputError(f"The folder {location} holds no log files.")
-        return [(f"{location}/{name}", False) for name in sorted(names, key=natural_order)]
-    if storage.exists(location):
-        return [(location, True)]
-    if not glob.has_magic(location):
-        raise InputError(f"{location} does not exist.")
-    if storage.is_local(location):
-        matches = glob.glob(location, recursive=True)
-    else:
-        store = storage.filesystem(location)
-        matches = [store.unstrip_protocol(match) for match in store.glob(location)]
-    matches = [match for match in matches if not is_sidecar(posixpath.basename(match)) and not _is_dataset(match)]
-    if not matches:
-        raise InputError(f"No log file matches {location}.")
-    files = (file for match in sorted(matches, key=natural_order) for file, _ in _expand(match))
-    return [(file, False) for file in dict.fromkeys(files)]
+        self.passed_over += [f"{location}/{dataset}" for dataset in datasets]
+        names = [name for name in names if not name.startswith(datasets)]
+        logs = [f"{location}/{name}" for name in names if self._keeps(f"{location}/{name}", name)]
+        if not logs:
+            raise InputError(f"The folder {location} holds no log files. {sidecars.sentence(self.passed_over)}".strip())
+        return logs
+
+    def _matches(self, pattern: str) -> list[str]:
+        if storage.is_local(pattern):
+            matches = glob.glob(pattern, recursive=True)
+        else:
+            store = storage.filesystem(pattern)
+            matches = [store.unstrip_protocol(match) for match in store.glob(pattern)]
+        matches.sort(key=natural_order)
+        datasets = {match for match in matches if _is_dataset(match)}
+        self.passed_over += sorted(datasets)
+        logs = [match for match in matches if match not in datasets and self._keeps(match, _last_name(match))]
+        if not logs:
+            raise InputError(f"No log file matches {pattern}. {sidecars.sentence(self.passed_over)}".strip())
+        return logs
+
+    def _keeps(self, location: str, name: str) -> bool:
+        kept = not sidecars.is_sidecar(name)
+        if kept and sidecars.is_doubtful(name):
+            with containers.blaming(location), storage.open_read(location, read_ahead=False) as file:
+                kept = sidecars.holds_log(name, containers.decompressed(file)[0], self._schema)
+        if not kept:
+            self.passed_over.append(location)
+        return kept
+
+
+def _last_name(location: str) -> str:
+    """A folder's ends in a slash, so that one called `license` is not taken for a licence."""
+    return posixpath.basename(location) + "/" * storage.is_folder(location)
 
 
 def _is_dataset(folder: str) -> bool:

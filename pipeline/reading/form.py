@@ -1,25 +1,22 @@
-"""A log's form: which field is which column, and for text its encoding, delimiter and header.
+"""A log's form: which of its fields is which of the schema's columns.
 
-It is detected once for each file, from the first lines. Types come from the schema and are never inferred.
+It is found once for each file, from the header and the first lines. Where those allow two readings the file is
+refused. Types come from the schema and are never inferred.
 """
 
-import codecs
-import contextlib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hotset.pipeline.reading import plain
+from hotset.pipeline.reading import names, plain
 from hotset.schemas.logs import MAX_COLUMNS, LogSchema
 
 PASSED_OVER, TRAILING = -1, -2
 """Slots for fields that are not in the schema: one that may hold anything, and one that must be empty."""
 
-HEAD_BYTES = 2 * plain.MAX_LINE_BYTES
-_HEAD_LINES, _TITLE_LINES = 40, 20
-_DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
-_BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_INDEX_NAME = re.compile(r"|(row[ _]?)?(id|idx|index|num(ber)?)|row|unnamed: 0", re.IGNORECASE)
+NAME_THEM = "Put a header with the schema's names on the first line"
 
 Rows = Sequence[list[str]]
 
@@ -43,55 +40,6 @@ class Form:
     line_bytes: int = 0
 
 
-def detect_text(head: bytes, schema: LogSchema) -> Form | None:
-    """The form of a text that starts with `head`, or None if it is empty."""
-    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
-    whole = len(head) < HEAD_BYTES
-    text = head if encoding == "utf-8" else head.decode(encoding, "replace").encode()
-    bare_returns = b"\r" in text and b"\n" not in text
-    lines = (text.replace(b"\r", b"\n") if bare_returns else text).split(b"\n")
-    if re.search(rb"[\x00-\x08\x0e-\x19]", lines[0][:4096]):
-        raise BadForm("is a binary file of an unknown kind, or UTF-16 without a byte order mark: not a log")
-    if len(lines[0]) >= plain.MAX_LINE_BYTES:
-        raise BadForm(f"line 1 is longer than the limit of {plain.MAX_LINE_BYTES:,} bytes: it is not a log")
-    numbered = enumerate(line.decode(errors="replace").strip("\r\ufeff") for line in lines[: None if whole else -1])
-    filled = dict(itertools.islice(_filled(numbered), _HEAD_LINES))
-    if not filled and whole and not text.strip(b' \t,;|"\r\n\x1a' + codecs.BOM_UTF8):
-        return None
-    if not filled:
-        raise BadForm(f"has no row in its first {HEAD_BYTES:,} bytes")
-
-    delimiter = max(_DELIMITERS, key=lambda mark: _fit_of_delimiter(list(filled.values()), mark, schema))
-    rows = [_cells(line, delimiter, schema) for line in filled.values()]
-    check_width(max(map(len, rows)))
-    above = next((n for n, row in enumerate(rows[:_TITLE_LINES]) if _is_header(row, rows[n + 1 :], schema)), -1)
-    if any(len(row) > 1 and 2 * sum(map(bool, row)) > len(rows[above]) for row in rows[: max(above, 0)]):
-        above = -1  # what stands above it is too full for a title, and must not be lost
-    header = rows[above] if above >= 0 else []
-    form = match_columns(header, rows[above + 1 :], schema)
-
-    skipped = list(filled)[above] + 1 if header else 0
-    bom = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
-    traits = {
-        "UTF-16": encoding != "utf-8",
-        _DELIMITERS[delimiter]: True,
-        "CRLF": b"\r\n" in text,
-        "CR line ends": bare_returns,
-        "a title": above > 0,
-    }
-    return replace(
-        form,
-        notes=(*(name for name, present in traits.items() if present), *form.notes),
-        delimiter=delimiter,
-        encoding=encoding,
-        bare_returns=bare_returns,
-        header=tuple(header),
-        start=sum(len(line) + 1 for line in lines[:skipped]) or bom,
-        lines=skipped,
-        line_bytes=max(len(text) // len(lines), 1),
-    )
-
-
 def check_width(fields: int) -> None:
     if fields > MAX_COLUMNS:
         raise BadForm(f"has {fields:,} columns, and the limit is {MAX_COLUMNS:,}")
@@ -99,7 +47,7 @@ def check_width(fields: int) -> None:
 
 def match_columns(header: list[str], rows: Rows, schema: LogSchema) -> Form:
     """Find the schema's columns by their names where the header has any, and by position otherwise."""
-    slots = _slots_by_name(header, schema)
+    slots = slots_by_name(header, schema)
     if any(slot >= 0 and schema.columns[slot].role in ("dense", "categorical") for slot in slots):
         form = Form(slots=tuple(slots), notes=("named columns", *_check_names(header, slots, schema)))
     else:
@@ -109,51 +57,52 @@ def match_columns(header: list[str], rows: Rows, schema: LogSchema) -> Form:
         form = max(options, key=lambda option: _fit(option.slots, rows, schema))
         if any(named >= 0 and named != slot for named, slot in zip(slots, form.slots, strict=False)):
             raise BadForm(_mismatch("has its label elsewhere than the schema, and other names", header, schema))
+        _refuse_misplaced_names(header, form.slots, schema)
+        _refuse_doubtful_index(header, form.slots, rows, schema)
         form = replace(form, notes=("columns by position" if header else "no header", *form.notes))
     _refuse_encoded(form.slots, rows, schema)
     labelled = schema.slots("label")[0] in form.slots
     return form if labelled else replace(form, notes=(*form.notes, "no labels"))
 
 
-def _filled(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in numbered if line.strip(' \t,;|"\x1a'))
-
-
-def _cells(line: str, delimiter: str, schema: LogSchema) -> list[str]:
-    with contextlib.suppress(plain.BadRow):
-        return plain.split_line(line, delimiter, quoted=schema.quoted)
-    return line.split(delimiter)
-
-
-def _fit_of_delimiter(lines: list[str], delimiter: str, schema: LogSchema) -> tuple[int, int]:
-    rows = [_cells(line, delimiter, schema) for line in lines]
-    names = max(sum(slot >= 0 for slot in _slots_by_name(row, schema)) for row in rows[:_TITLE_LINES])
-    expected = len(schema.columns)
-    return names if names > 1 else 0, sum(min(len(row), expected) - (len(row) > expected + 1) for row in rows)
-
-
-def _slots_by_name(cells: list[str], schema: LogSchema) -> list[int]:
+def slots_by_name(cells: list[str], schema: LogSchema) -> list[int]:
     known = {name.lower(): slot for slot, c in enumerate(schema.columns) for name in (c.name, *c.aliases)}
     return [known.get(cell.strip(" \xa0#").lower(), known.get(cell.lower(), PASSED_OVER)) for cell in cells]
 
 
-def _is_header(cells: list[str], below: Rows, schema: LogSchema) -> bool:
-    """A damaged first row must not pass for a header, so each of these needs firm evidence."""
-    named = sum(slot >= 0 for slot in _slots_by_name(cells, schema))
-    if 2 * named > len(schema.columns) or named == len(cells) == len(schema.tables):
-        return True
-    names = [cell.strip() for cell in cells if cell.strip()]
-    if len(names) < max(len(cells) - 1, 2):
-        return False
-    if (first := re.fullmatch(r"(\D*)(0*[01])", names[0])) and all(
-        re.fullmatch(rf"{re.escape(first[1])}0*{int(first[2]) + n}", name) for n, name in enumerate(names)
-    ):
-        if not first[1] and len(names) < 8:
-            raise BadForm(f"starts with {', '.join(names)}, which may be a header or a row. Name the columns")
-        return True
-    words = all(re.search("[g-zG-Z_]", name) or name[0] == "C" for name in names) and len(set(names)) == len(names)
-    typed = sum(column.type != "string" and column.role != "ignore" for column in schema.columns)
-    return words and (named > 1 or (typed > 1 and bool(below) and len(below[0]) == len(cells)))
+def _refuse_misplaced_names(header: list[str], slots: tuple[int, ...], schema: LogSchema) -> None:
+    """Unknown names are taken in order, unless one is more like a column that the order gives to another."""
+    likenesses = names.likenesses(header, schema)
+    in_place = {slot: likeness.get(slot, 0) for slot, likeness in zip(slots, likenesses, strict=False)}
+    for name, slot, likeness in zip(header, slots, likenesses, strict=False):
+        for other in sorted(likeness, key=likeness.__getitem__, reverse=True):
+            if likeness[other] > max(in_place[slot], in_place.get(other, 0)):
+                taken = f"be read as {schema.columns[slot].name}" if slot >= 0 else "be passed over"
+                raise BadForm(
+                    f"has the column {name[:40]!r}, which resembles the schema's {schema.columns[other].name} but by "
+                    f"its position would {taken}. Use the schema's names in the header, or list the header's in "
+                    "the schema's `aliases`"
+                )
+
+
+def _refuse_doubtful_index(header: list[str], slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> None:
+    """Of one field too many, the first is the spare only if it is plainly an index, or the types leave no choice."""
+    if slots[0] != PASSED_OVER or (header and not header[0].strip()):
+        return
+    firsts = [row[0].strip() for row in rows]
+    if all(re.fullmatch(r"[0-9]{1,19}", cell) for cell in firsts):
+        counts_up = all(int(after) == int(before) + 1 for before, after in itertools.pairwise(firsts))
+        if counts_up or (header and _INDEX_NAME.fullmatch(header[0].strip())):
+            return
+    field, column = next(
+        (field, schema.columns[slot]) for field, slot in enumerate(slots[1:]) if schema.columns[slot].role != "ignore"
+    )
+    if 2 * sum(field < len(row) and plain.fits(row[field], column) for row in rows) > len(rows):
+        raise BadForm(
+            f"has {len(slots)} fields, where {len(slots) - 1} are expected, and the first ({some(firsts)}) is no "
+            f"integer index that counts the lines, so it is unclear which to pass over. {NAME_THEM}, or give the "
+            'spare field a column with the role "ignore" in the schema'
+        )
 
 
 def _check_names(header: list[str], slots: list[int], schema: LogSchema) -> list[str]:
@@ -163,19 +112,19 @@ def _check_names(header: list[str], slots: list[int], schema: LogSchema) -> list
             raise BadForm(f"has the column {column.name} more than once, as {' and '.join(map(repr, twins))}")
     absent = [c.name for slot, c in enumerate(schema.columns) if slot not in slots and c.type]
     if absent:
-        raise BadForm(_mismatch(f"lacks the schema's column {_some(absent)}", header, schema))
+        raise BadForm(_mismatch(f"lacks the schema's column {some(absent)}", header, schema))
     extra = [name or "(unnamed)" for name, slot in zip(header, slots, strict=True) if slot < 0]
-    return [f"passing over {_some(extra)}"] if extra else []
+    return [f"passing over {some(extra)}"] if extra else []
 
 
 def _mismatch(fault: str, header: list[str], schema: LogSchema) -> str:
     other = "--schema avazu" if "banner_pos" in header else "another --schema, or `aliases` in yours"
-    return f"{fault}. Its header has {_some(header)}; the schema has {len(schema.columns)} columns. Use {other}"
+    return f"{fault}. Its header has {some(header)}; the schema has {len(schema.columns)} columns. Use {other}"
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(name[:40] for name in names[:5]) + more
+def some(cells: list[str]) -> str:
+    more = f" and {len(cells) - 5} more" if len(cells) > 5 else ""
+    return ", ".join(cell[:40] for cell in cells[:5]) + more
 
 
 def _positional_forms(rows: Rows, schema: LogSchema) -> Iterator[Form]:

@@ -1,16 +1,18 @@
 """Parquet to batches. Strings go through the same kernels and plain parser as text does."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.reading import containers, form, kernels, plain
+from hotset.pipeline.reading import containers, form, kernels, plain, slow
 from hotset.pipeline.reading.batch import Batch
 from hotset.pipeline.reading.form import BadForm, Form
 from hotset.schemas import storage
@@ -19,6 +21,7 @@ from hotset.schemas.shards import as_numpy
 
 _READ_CELLS = 1 << 20
 _PANDAS_INDEX = "__index_level_"
+_INEXACT = "is a float too large to hold an id exactly. Save the column as integers or strings, from its source"
 
 
 def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
@@ -110,14 +113,23 @@ def _as_cell(value: object) -> str:
 def _append(batch: Batch, arrays: dict[int, pa.Array], rows: int) -> None:
     keys = batch.keys[:, batch.samples : batch.samples + rows]
     faults: dict[int, plain.BadRow] = {}
+    slow_rows: dict[int, tuple[str, LogColumn]] = {}
     for slot, array in arrays.items():
+        column = batch.schema.columns[slot]
+        if column.role == "categorical" and pa.types.is_floating(array.type):
+            array, inexact = _spell_floats(array)
+            for row in inexact:
+                faults.setdefault(row, plain.bad_field(array[row].as_py(), _INEXACT, column))
         array = arrays[slot] = _convert(array, batch, slot, keys[slot])
         for row in np.flatnonzero(keys[slot] == kernels.DOUBT).tolist():
             try:
-                value = plain.read_value(_as_cell(array[row].as_py()), batch.schema.columns[slot])
-                keys[slot, row] = batch.key_of(value, slot)
+                cell = _as_cell(array[row].as_py())
+                keys[slot, row] = batch.key_of(plain.read_value(cell, column), slot)
+                slow_rows.setdefault(row, (cell, column))
             except plain.BadRow as fault:
                 faults.setdefault(row, fault)
+    for row in sorted(slow_rows.keys() - faults.keys()):
+        batch.slow.add(functools.partial(slow.field_cause, *slow_rows[row]))
     done = 0
     for row in [*sorted(faults), rows]:
         batch.samples += row - done
@@ -127,6 +139,16 @@ def _append(batch: Batch, arrays: dict[int, pa.Array], rows: int) -> None:
         done = row + 1
     if faults:
         keys[:, : rows - len(faults)] = np.delete(keys, list(faults), axis=1)
+
+
+def _spell_floats(array: pa.Array) -> tuple[pa.Array, list[int]]:
+    """Ids as text, and the rows that may have lost digits. pandas makes floats of integers with a gap, a NaN."""
+    numbers = array.to_numpy(zero_copy_only=False)
+    inexact = np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+    whole = (numbers == np.rint(numbers)) & ~inexact
+    integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.large_string())
+    others = pa.array(numbers, mask=whole | np.isnan(numbers)).cast(pa.large_string())
+    return pc.if_else(whole, integers, others), np.flatnonzero(inexact).tolist()
 
 
 def _convert(array: pa.Array, batch: Batch, slot: int, keys: NDArray[np.uint64]) -> pa.Array:

@@ -23,11 +23,17 @@ _SPREADSHEET = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
 class BadRow(Exception):
-    """Why a line cannot be a sample."""
+    """Why a line cannot be a sample. Lines that fail in the same way have the same `kind`."""
 
-    def __init__(self, cause: str, column: str | None = None) -> None:
-        super().__init__(cause, column)
-        self.cause, self.column = cause, column
+    def __init__(self, cause: str, column: str | None = None, kind: str = "") -> None:
+        super().__init__(cause, column, kind)
+        self.cause = cause
+        self.column = column
+        self.kind = kind or re.sub(r"'.*'|\d[\d,]*", "", cause)
+
+
+def bad_field(cell: str, fault: str, column: LogColumn) -> BadRow:
+    return BadRow(f"{cell[:40]!r} {fault}", column.name, f"{column.name} {fault}")
 
 
 def split_line(line: str, delimiter: str, *, quoted: bool) -> list[str]:
@@ -71,7 +77,15 @@ def read_value(cell: str, column: LogColumn) -> Value:
             raise ValueError('is reserved for missing values; give the column the type "string"')
         return value
     except ValueError as error:
-        raise BadRow(f"{cell[:40]!r} {error}", column.name) from None
+        raise bad_field(cell, str(error), column) from None
+
+
+def fits(cell: str, column: LogColumn) -> bool:
+    try:
+        read_value(cell, column)
+    except BadRow:
+        return False
+    return True
 
 
 def key_of(value: int | float | None, column: LogColumn) -> int:

@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from hotset.pipeline.reading import containers, files, form, parquet
+from hotset.pipeline.reading import containers, files, head, parquet, sidecars
 from hotset.pipeline.reading.files import InputFile
 from hotset.pipeline.reading.form import BadForm, Form
 from hotset.schemas.errors import InputError
@@ -69,44 +69,58 @@ class Piece:
     bytes: int
 
 
-def open_sources(schema: LogSchema, file: InputFile) -> list[Source]:
+@dataclass(frozen=True)
+class Contents:
+    """A file's logs, and the members of an archive that are none."""
+
+    sources: list[Source]
+    passed_over: list[str]
+
+
+def open_sources(schema: LogSchema, file: InputFile) -> Contents:
     """Look into a file. An archive is read to its end, so that damage shows before any work is done."""
     found: list[tuple[str, int, list[str], Form | None]] = []
+    passed_over = []
     name = file.location
     try:
         with containers.blaming(name), contextlib.closing(containers.members(name)) as members:  # type: ignore[type-var]
             for index, member, raw, outer in members:
-                if member and files.is_sidecar(member.lstrip("./") if "../" in member else member):
-                    continue
                 name = f"{file.location}::{member}" if member else file.location
+                relative = member.lstrip("./") if "../" in member else member.removeprefix("./")
+                if sidecars.is_sidecar(relative):
+                    passed_over.append(name)
+                    continue
                 stream, inner = containers.decompressed(raw)
+                if sidecars.is_doubtful(relative) and not sidecars.holds_log(relative, stream, schema):
+                    passed_over.append(name)
+                    continue
                 kind = containers.container_of(stream)
                 if kind == "parquet" and not outer + inner:
                     layout, row_groups = parquet.detect(name, schema)
-                    return [
-                        Source(
-                            file=file,
-                            name=name,
-                            member=0,
-                            containers=(kind,),
-                            form=layout,
-                            bytes=file.bytes,
-                            row_groups=row_groups,
-                        )
-                    ]
+                    whole = Source(
+                        file=file,
+                        name=name,
+                        member=0,
+                        containers=(kind,),
+                        form=layout,
+                        bytes=file.bytes,
+                        row_groups=row_groups,
+                    )
+                    return Contents([whole], [])
                 if kind:
                     raise BadForm(f"is {kind} within {(outer + inner)[-1]}, which cannot be streamed. Unpack it")
-                found.append((name, index, outer + inner, form.detect_text(stream.read(form.HEAD_BYTES), schema)))
+                found.append((name, index, outer + inner, head.detect_text(stream.read(head.HEAD_BYTES), schema)))
     except BadForm as error:
         raise InputError(f"{name} {error}.") from None
     if not found:
-        raise InputError(f"The archive {file.location} holds no log files.")
-    return [
+        raise InputError(f"The archive {file.location} holds no log files. {sidecars.sentence(passed_over)}".strip())
+    logs = [
         Source(
             file=file, name=name, member=index, containers=tuple(layers), form=layout, bytes=file.bytes // len(found)
         )
         for name, index, layers, layout in sorted(found, key=lambda entry: files.natural_order(entry[0]))
     ]
+    return Contents(logs, passed_over)
 
 
 def select_for_training(sources: list[Source], schema: LogSchema) -> list[Source]:
@@ -155,6 +169,10 @@ def _no_labels(source: Source) -> InputError:
         f"{source.name} has no labels ({source.description}), so it cannot be trained or tested on. To encode "
         "it for scoring, use `hotset apply DATASET INPUT --out NEW`."
     )
+
+
+def place(line: int, column: str | None, *, is_parquet: bool) -> str:
+    return f"{'row' if is_parquet else 'line'} {line}" + (f", column {column}" if column else "")
 
 
 def cut(source: Source, *, piece_bytes: int, piece_rows: int) -> list[Piece]:

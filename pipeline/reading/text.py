@@ -1,5 +1,6 @@
 """Delimited text to batches: the tuned parser for the lines it is sure of, the plain one for the rest."""
 
+import bisect
 import codecs
 import contextlib
 import re
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hotset.pipeline.reading import containers, kernels, plain, tokenizer
+from hotset.pipeline.reading import containers, kernels, plain, slow, tokenizer
 from hotset.pipeline.reading.batch import BadLine, Batch
 from hotset.pipeline.reading.form import TRAILING, Form
 from hotset.pipeline.reading.sources import Piece
@@ -44,6 +45,7 @@ class TextParser:
             ]
         )
         self._has_strings = any(column.type == "string" for column in columns)
+        self._header = _header_pattern(form, batch.schema)
         self._ends = np.empty(0, np.uint32)
         self._spans = np.empty((2, len(form.slots), _LINES_AT_ONCE), np.int64)
 
@@ -56,14 +58,17 @@ class TextParser:
         sure = 0 if self._has_strings and not _is_utf8(block) else block.rfind(b"\n") + 1
         ends = self._ends[: tokenizer.find_ends(text, sure, ord(self.form.delimiter), self._ends)]
         quoted = batch.schema.quoted and b'"' in block
+        headers = [match.start() for match in self._header.finditer(block, 0, size)] if self._header else []
+        headers.append(size)
         while position < size:
             if not batch.room:
                 yield
+            next_header = headers[bisect.bisect_left(headers, position)]
             batch.reserve(size - position)
             before, start = batch.samples, position
             at, batch.samples, batch.used = tokenizer.parse_lines(
                 text,
-                ends,
+                ends[: ends.searchsorted(np.uint32(next_header))],
                 int(ends.searchsorted(np.uint32(position))),
                 self._layout,
                 quoted,
@@ -94,6 +99,7 @@ class TextParser:
             batch.reject(fault, text.rstrip("\r\n"))
             return
         batch.lines += 1
+        batch.slow.add(lambda: slow.line_cause(text, self.form, batch.schema, is_sample=row is not None))
         if row is not None:
             for slot, value in row.items():
                 batch.keys[slot, batch.samples] = batch.key_of(value, slot)
@@ -106,6 +112,9 @@ def parse_line(line: str, form: Form, schema: LogSchema, *, pad_short_rows: bool
     if not content:
         return None
     cells = plain.split_line(content, form.delimiter, quoted=schema.quoted)
+    bare = [cell.strip(" \t\r\x1a\ufeff") for cell in cells]
+    if bare == [name.strip() for name in form.header]:
+        return None
     try:
         _check_length(cells, form, schema, ended=content != line, pad_short_rows=pad_short_rows)
         row = {}
@@ -118,11 +127,20 @@ def parse_line(line: str, form: Form, schema: LogSchema, *, pad_short_rows: bool
             elif slot == TRAILING and cell:
                 raise plain.BadRow(f"it has {len(cells)} fields, where {len(cells) - 1} are expected")
     except plain.BadRow:
-        bare = [cell.strip(" \t\r\x1a\ufeff") for cell in cells]
-        if not any(bare) or bare == [name.strip() for name in form.header]:
+        if not any(bare):
             return None
         raise
     return row
+
+
+def _header_pattern(form: Form, schema: LogSchema) -> re.Pattern[bytes] | None:
+    """Finds what may be a repeat of the header, if the tuned parser could take that for a sample."""
+    fields = zip(form.header, form.slots, strict=False)
+    if not form.header or not all(plain.fits(name, schema.columns[slot]) for name, slot in fields if slot >= 0):
+        return None
+    padding = f'(?:(?!{re.escape(form.delimiter)})[ \t\r\x1a"]|\ufeff)*+'
+    line = re.escape(form.delimiter).join(padding + re.escape(name.strip()) + padding for name in form.header)
+    return re.compile(f"^{line}$".encode(), re.MULTILINE)
 
 
 def _check_length(cells: list[str], form: Form, schema: LogSchema, *, ended: bool, pad_short_rows: bool) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.jit import kernel
-from hotset.pipeline.reading.batch import Batch, Rejected
+from hotset.pipeline.reading.batch import Batch, Fault, Rejected
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.schemas import records
 from hotset.schemas.logs import TRANSFORMS, LogSchema
@@ -26,7 +26,8 @@ Codes = NDArray[np.unsignedinteger[Any]]
 class Chunk:
     """`rows` counts samples and rejected rows; `lines` blank lines too. `cursor` is where in its piece it ends.
 
-    `entries` and `text_bytes` are by table, and `clipped` by dense column.
+    `entries` and `text_bytes` are by table, and `clipped` by dense column. `clicks` counts the labels of 1, and
+    `slow_lines` the good lines that were left to the plain parser.
     """
 
     location: str
@@ -37,6 +38,10 @@ class Chunk:
     entries: tuple[int, ...]
     text_bytes: tuple[int, ...]
     clipped: tuple[int, ...]
+    clicks: int
+    faults: tuple[Fault, ...]
+    slow_lines: int
+    slow_cause: str
     source: str = ""
     first_line: int = 0
     first_row: int = 0
@@ -123,6 +128,10 @@ def save_chunk(batch: Batch, location: str, *, labelled: bool) -> Chunk:
         entries=tuple(entries),
         text_bytes=tuple(text_bytes),
         clipped=tuple(clipped),
+        clicks=int(np.count_nonzero(arrays["label"])) if labelled else 0,
+        faults=tuple(batch.faults.values()),
+        slow_lines=batch.slow.count,
+        slow_cause=batch.slow.cause,
     )
 
 

@@ -1,12 +1,13 @@
 """Parse: input files to chunks, with every row numbered and given its split. Text is read this once only."""
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from hotset.pipeline.reading import parquet, sources, text
+from hotset.pipeline.reading import parquet, sidecars, slow, sources, text
 from hotset.pipeline.reading.batch import BadLine, Batch
 from hotset.pipeline.reading.files import InputFile
 from hotset.pipeline.reading.sources import Piece, Source
@@ -22,6 +23,8 @@ from hotset.schemas.manifest import Input, Split
 
 SCRATCH_BYTES_PER_CELL, DATASET_BYTES_PER_CELL = 3.2, 1.4
 """Measured on logs with Kaggle's skew; see docs/scale.md."""
+
+_LINES_TRIED = 256
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,9 @@ def parse(
     folders = dict(zip(files, run.log_folders, strict=True))
     receipts = [f"{folder}/sources.json" for folder in run.log_folders]
     opened = run.map("open", sources.open_sources, schema, files, weights=sizes, receipts=receipts)
-    found = list(itertools.chain(*opened))
+    found = [source for contents in opened for source in contents.sources]
+    if passed_over := [name for contents in opened for name in contents.passed_over]:
+        run.progress.note(sidecars.sentence(passed_over))
     chosen = select(found, schema)
     sources.refuse_twins(chosen)
     _announce(run, found, chosen)
@@ -60,6 +65,7 @@ def parse(
     most_bytes, most_rows = run.geometry.piece_bytes, run.geometry.chunk_cells // len(schema.columns)
     pieces = [piece for source in chosen for piece in sources.cut(source, piece_bytes=most_bytes, piece_rows=most_rows)]
     places = [f"{folders[p.source.file]}/parse/{p.source.member}-{p.start}-{p.stop}" for p in pieces]
+    _foretell_slowness(run, settings, pieces)
     try:
         parsed = _parse_pieces(run, _Parsing(settings, run.geometry), pieces, places)
     finally:
@@ -70,6 +76,7 @@ def parse(
     for piece, piece_chunks in zip(pieces, parsed, strict=True):
         by_source[piece.source] += piece_chunks
     chunks, inputs = _number_rows(by_source)
+    _announce_slowness(run, chunks)
     splits = _split(chunks, dict(zip(chosen, inputs, strict=True)), Fraction(settings.holdout))
     return ParsedLog(schema, any(source.labelled(schema) for source in chosen), chunks, splits, inputs)
 
@@ -80,6 +87,35 @@ def _announce(run: Run, found: list[Source], chosen: list[Source]) -> None:
         first, *rest = group
         more = f" and {len(rest):,} more, up to {rest[-1].name}" if rest else ""
         run.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
+
+
+def _foretell_slowness(run: Run, settings: Settings, pieces: list[Piece]) -> None:
+    """Try the first lines of a long input, so that nobody waits hours to learn why it took hours."""
+    # A later member of an archive is reached only through all that comes before it.
+    if sum(piece.bytes for piece in pieces) <= run.geometry.piece_bytes or pieces[0].source.member:
+        return
+    if cause := run.map("try", _try_first_lines, settings, pieces[:1])[0]:
+        run.progress.note(f"{pieces[0].source.name} will be slow to parse. Its first lines have {cause}.")
+
+
+def _try_first_lines(settings: Settings, piece: Piece) -> str:
+    """Why many of them go to the plain parser, if they do."""
+    cells = _LINES_TRIED * len(settings.schema.columns)
+    batch = Batch(settings.schema, cells=cells, heap_bytes=text.BLOCK_BYTES, skip_bad_rows=True)
+    with contextlib.suppress(BadLine):  # the parse proper reports it, with its place
+        next(_read(piece, batch, settings), None)
+    return batch.slow.cause if slow.is_felt(batch.slow.count, batch.lines) else ""
+
+
+def _announce_slowness(run: Run, chunks: Sequence[Chunk]) -> None:
+    slow_lines = sum(chunk.slow_lines for chunk in chunks)
+    lines = sum(chunk.lines for chunk in chunks)
+    if slow.is_felt(slow_lines, lines):
+        worst = max(chunks, key=lambda chunk: chunk.slow_lines)
+        run.progress.note(
+            f"{slow_lines:,} of {lines:,} lines went to the slow parser, which takes about a hundred times as long. "
+            f"Those in {worst.source} have {worst.slow_cause}."
+        )
 
 
 def _parse_pieces(run: Run, parsing: _Parsing, pieces: list[Piece], places: list[str]) -> list[list[Chunk]]:
@@ -105,14 +141,21 @@ def _parse_pieces(run: Run, parsing: _Parsing, pieces: list[Piece], places: list
 
 
 def _place(source: Source, line: int, column: str | None) -> str:
-    return f"{'row' if source.is_parquet else 'line'} {line}" + (f", column {column}" if column else "")
+    return sources.place(line, column, is_parquet=source.is_parquet)
+
+
+def _read(piece: Piece, batch: Batch, settings: Settings) -> Iterator[None]:
+    source = piece.source
+    assert source.form
+    if source.is_parquet:
+        return parquet.read_parquet(source.name, source.form, range(piece.start, piece.stop or 0), batch)
+    return text.read_text(piece, batch, pad_short_rows=settings.pad_short_rows)
 
 
 def _parse_piece(parsing: _Parsing, task: tuple[Piece, str]) -> list[Chunk]:
     """A stream is one piece however long it is, so each of its chunks has a receipt of its own."""
     piece, place = task
     source, settings = piece.source, parsing.settings
-    assert source.form
     batch = Batch(
         settings.schema,
         cells=parsing.geometry.chunk_cells,
@@ -129,12 +172,8 @@ def _parse_piece(parsing: _Parsing, task: tuple[Piece, str]) -> list[Chunk]:
         chunks.append(chunk)
         batch.cursor = chunk.cursor
     advance(reused=True)
-    if source.is_parquet:
-        fills = parquet.read_parquet(source.name, source.form, range(piece.start, piece.stop or 0), batch)
-    else:
-        fills = text.read_text(piece, batch, pad_short_rows=settings.pad_short_rows)
     try:
-        for _ in itertools.chain(fills, [None]):
+        for _ in itertools.chain(_read(piece, batch, settings), [None]):
             if batch.lines:
                 name = f"{place}-{chunks[-1].cursor if chunks else 0}"
                 chunks.append(save_chunk(batch, f"{name}.spill", labelled=source.labelled(settings.schema)))

@@ -1,0 +1,88 @@
+"""Screen: what gives a misread log away once all its lines are counted. It warns or refuses, and changes nothing."""
+
+import collections
+import itertools
+import warnings
+from collections.abc import Sequence
+from fractions import Fraction
+
+from hotset.pipeline.reading.sources import place
+from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.stages.chunks import Chunk, ParsedLog
+from hotset.pipeline.units import format_share
+from hotset.schemas import layout
+from hotset.schemas.errors import InputError
+from hotset.schemas.manifest import Input
+
+_WARNING_SHARE = Fraction(1, 100)
+_MANY_LINES = 100
+"""One log among others is warned of only if it loses this many."""
+
+
+def screen(run: Run, log: ParsedLog, max_bad_share: Fraction | None) -> None:
+    by_input = {name: list(chunks) for name, chunks in itertools.groupby(log.chunks, lambda chunk: chunk.source)}
+    if log.labelled:
+        label = log.schema.columns[log.schema.slots("label")[0]].name
+        for name, chunks in by_input.items():
+            if any(fault.column == label for chunk in chunks for fault in chunk.faults):
+                _refuse_one_label(log, chunks, name)
+        _refuse_one_label(log, log.chunks, "the input")
+    if max_bad_share is not None and _bad_share(log.inputs) > max_bad_share:
+        raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.chunks)}")
+    if _bad_share(log.inputs) > _WARNING_SHARE:
+        warn(run, f"{_loss(log.inputs)} are bad, and were set aside. {_commonest_cause(log, log.chunks)}")
+        return
+    worst = max(log.inputs, key=lambda source: _bad_share([source]) * (source.rejected >= _MANY_LINES))
+    if worst.rejected >= _MANY_LINES and _bad_share([worst]) > _WARNING_SHARE:
+        cause = _commonest_cause(log, by_input[worst.path])
+        warn(run, f"{_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
+
+
+def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fraction | None) -> None:
+    """The ceiling shapes no dataset, so one that is up to date may have been made without it."""
+    if max_bad_share is not None and _bad_share(inputs) > max_bad_share:
+        raise InputError(f"{_over_the_ceiling(inputs, max_bad_share)} See {dataset}/{layout.REJECTED}")
+
+
+def warn(run: Run, message: str) -> None:
+    """A doubt about the result must also reach a caller who asked for no progress."""
+    if run.options.progress:
+        run.progress.note(f"Warning: {message}")
+    else:
+        warnings.warn(message, stacklevel=2)
+
+
+def _refuse_one_label(log: ParsedLog, chunks: Sequence[Chunk], name: str) -> None:
+    samples = sum(chunk.samples for chunk in chunks)
+    clicks = sum(chunk.clicks for chunk in chunks)
+    bad = sum(chunk.rows for chunk in chunks) - samples
+    if bad and clicks in (0, samples):
+        raise InputError(
+            f"Setting aside {bad:,} bad row{'s' * (bad > 1)} of {name} leaves only the label {int(clicks > 0)}, so a "
+            f"whole class may be lost. {_commonest_cause(log, chunks)} Mend those rows, or take them out of the log."
+        )
+
+
+def _bad_share(inputs: Sequence[Input]) -> Fraction:
+    return Fraction(sum(source.rejected for source in inputs), max(sum(source.rows for source in inputs), 1))
+
+
+def _loss(inputs: Sequence[Input]) -> str:
+    bad = sum(source.rejected for source in inputs)
+    rows = sum(source.rows for source in inputs)
+    return f"{bad:,} of {rows:,} rows ({format_share(bad / rows)})"
+
+
+def _over_the_ceiling(inputs: Sequence[Input], max_bad_share: Fraction) -> str:
+    return f"{_loss(inputs)} are bad, which is more than --max-bad-share {float(max_bad_share):g}."
+
+
+def _commonest_cause(log: ParsedLog, chunks: Sequence[Chunk]) -> str:
+    lines = collections.Counter[str]()
+    for chunk in chunks:
+        lines.update({fault.kind: fault.lines for fault in chunk.faults})
+    kind, count = lines.most_common(1)[0]
+    chunk, first = next((chunk, fault) for chunk in chunks for fault in chunk.faults if fault.kind == kind)
+    is_parquet = next(source for source in log.inputs if source.path == chunk.source).form.startswith("parquet")
+    where = place(chunk.first_line + first.line, first.column, is_parquet=is_parquet)
+    return f"The commonest cause, in {count:,} of them, is as in {chunk.source}, {where}: {first.cause}."
