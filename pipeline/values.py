@@ -21,6 +21,8 @@ Values: TypeAlias = Any
 BUCKETS = 1024
 """Values are spread over this many hash buckets, so a table can have as many partitions."""
 
+TEXT_BYTES_PER_WEIGHT = 16
+
 U = np.uint64
 _MISSING = U(plain.MISSING_KEY)
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
@@ -180,13 +182,13 @@ def text_bytes(values: Values) -> int:
 
 def weight(count: int, text_bytes: int) -> int:
     """The memory that values take in a task, in units of one 64-bit key with its counts and links."""
-    return count + (count + text_bytes // 16 if text_bytes else 0)
+    return count + (count + text_bytes // TEXT_BYTES_PER_WEIGHT if text_bytes else 0)
 
 
 def running_weight(values: Values) -> NDArray[np.int64]:
     """The `weight` of the first 0, 1, 2 and so on values, up to all."""
     counts = np.arange(len(values) + 1)
-    return counts if isinstance(values, np.ndarray) else 2 * counts + text_buffers(values)[0] // 16
+    return counts if isinstance(values, np.ndarray) else 2 * counts + text_buffers(values)[0] // TEXT_BYTES_PER_WEIGHT
 
 
 def integer_keys(texts: pa.Array) -> NDArray[np.uint64]:

@@ -13,7 +13,9 @@ from hotset.pipeline import values
 Rows = Mapping[str, values.Values]
 """Some of one table's rows: their `values`, `counts` and, unless the policy has none, `scores`."""
 
-_BOUND_CHARACTERS = 1024
+BOUND_CHARACTERS = 8192
+"""Texts that agree for this long cannot be told apart by a bound, so are sorted in one task."""
+
 _SCHEMA = {"score": pl.Int64, "minus_count": pl.Int64, "table": pl.UInt16, "key": pl.UInt64, "text": pl.String}
 
 
@@ -31,7 +33,7 @@ class Merit:
 def merits(rows: Rows, table: int) -> list[Merit]:
     """To serve as bounds, for which the start of a long text will do."""
     found = _frame(rows, table).rows(named=True)
-    return [Merit(**row | {"text": row.get("text", "")[:_BOUND_CHARACTERS]}) for row in found]
+    return [Merit(**row | {"text": row.get("text", "")[:BOUND_CHARACTERS]}) for row in found]
 
 
 def ranges_of(rows: Rows, table: int, bounds: Sequence[Merit]) -> NDArray[np.uint32]:

@@ -5,6 +5,8 @@ then the rows whose rank is below it. This is a sample sort on disk: partitions 
 the bounds of ranges, partitions route their rows to the ranges, and each range is sorted in memory.
 """
 
+import collections
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
+from hotset.pipeline.runtime.resources import PROCESS_BYTES, THREAD_BYTES
 from hotset.pipeline.runtime.run import Run
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.pipeline.stages import merit
@@ -20,9 +23,14 @@ from hotset.pipeline.stages.count import Counted, Histograms, keep_values
 from hotset.pipeline.stages.merit import Merit
 from hotset.pipeline.stages.partitions import Partition
 from hotset.pipeline.stages.score import Scores
+from hotset.pipeline.units import format_bytes
 from hotset.schemas import layout
+from hotset.schemas.errors import InputError
 
 _DRAWS_PER_RANGE = 128
+_BYTES_PER_DRAW = 1024
+_COPIES_IN_A_SORT = 4
+"""A task holds a range's text about this many times over."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +88,43 @@ def rank(run: Run, histograms: Histograms, scores: Scores | None, prefix: str = 
     drawn = run.map(f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights)
     if scores:
         run.discard("score")
-    ranges = sorted(row for rows in drawn for row in rows)[_DRAWS_PER_RANGE::_DRAWS_PER_RANGE]
+    draws = sorted(row for rows in drawn for row in rows)
+    worth = _worth(np.array([len(row.text.encode()) for row in draws], np.int64))
+    _check_alike_texts_fit(run, histograms, draws, worth * stride)
+    range_of_draw = (np.cumsum(worth) - worth) // _DRAWS_PER_RANGE
+    ranges = [draws[index + 1] for index in np.flatnonzero(np.diff(range_of_draw))]
     starts = run.map(f"{prefix}route", _route, (sorting, ranges), partitions, weights=sizes)
     run.discard(f"{prefix}draw")
     ranking = Ranking(sorting, np.array(starts), np.array([partition.table for partition in partitions]))
     range_sizes = np.diff(ranking.starts.sum(axis=0)).tolist()
     run.map(f"{prefix}sort", _sort, ranking, range(len(range_sizes)), weights=range_sizes, unit="rows")
     return ranking
+
+
+def _worth(text_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """How many draws one of this length stands for. Long texts are drawn seldom, as all draws meet in memory."""
+    return np.ceil(text_bytes.clip(1, merit.BOUND_CHARACTERS) / _BYTES_PER_DRAW).astype(np.int64)
+
+
+def _check_alike_texts_fit(run: Run, histograms: Histograms, draws: list[Merit], weights: NDArray[np.int64]) -> None:
+    """Equal draws stand for rows that no bound can part."""
+    alike = collections.Counter[Merit]()
+    for row, weight in zip(draws, weights.tolist(), strict=True):
+        if len(row.text) == merit.BOUND_CHARACTERS:
+            alike[row] += weight * values.TEXT_BYTES_PER_WEIGHT
+    if run.options.scheduler:
+        room = THREAD_BYTES * run.geometry.scale
+    else:
+        room = (run.options.memory_bytes - PROCESS_BYTES) // run.executor.threads
+    for row, size in alike.most_common(1):
+        if _COPIES_IN_A_SORT * size > room:
+            column = histograms.exchange.log.schema.tables[row.table].name
+            need_mib = math.ceil((PROCESS_BYTES + _COPIES_IN_A_SORT * size) / 2**20)
+            raise InputError(
+                f"The column {column} has about {format_bytes(size)} of values that share their first "
+                f"{merit.BOUND_CHARACTERS:,} characters ({row.text[:40]!r}...), and one task must sort them all. "
+                f"Shorten them, or run on one machine with --workers 1 --memory {need_mib}MiB."
+            )
 
 
 def limit_tables(run: Run, histograms: Histograms, max_rows: int | None) -> Histograms:
@@ -113,6 +151,9 @@ def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[Merit]:
         write_spill(sorting.location("draw", partition.index), {"scores": rows["scores"]})
     # Drawing by weight, not by row, gives long strings shorter ranges.
     filled = values.running_weight(rows["values"])
+    if not isinstance(rows["values"], np.ndarray):
+        lengths = np.diff(values.text_buffers(rows["values"])[0])
+        filled[1:] = np.cumsum(np.diff(filled) // _worth(lengths))
     chosen = filled.searchsorted(np.arange(partition.index * 7919 % stride, filled[-1], stride), side="right") - 1
     return merit.merits({name: array.take(chosen) for name, array in rows.items()}, partition.table)
 
