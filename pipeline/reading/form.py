@@ -15,7 +15,7 @@ from hotset.schemas.logs import MAX_COLUMNS, LogSchema
 PASSED_OVER, TRAILING = -1, -2
 """Slots for fields that are not in the schema: one that may hold anything, and one that must be empty."""
 
-_INDEX_NAME = re.compile(r"|(row[ _]?)?(id|idx|index|num(ber)?)|row|unnamed: 0", re.IGNORECASE)
+INDEX_NAME = re.compile(r"|(row[ _]?)?(id|idx|index|num(ber)?)|row|unnamed: 0", re.IGNORECASE)
 NAME_THEM = "Put a header with the schema's names on the first line"
 
 Rows = Sequence[list[str]]
@@ -92,7 +92,7 @@ def _refuse_doubtful_index(header: list[str], slots: tuple[int, ...], rows: Rows
     firsts = [row[0].strip() for row in rows]
     if all(re.fullmatch(r"[0-9]{1,19}", cell) for cell in firsts):
         counts_up = all(int(after) == int(before) + 1 for before, after in itertools.pairwise(firsts))
-        if counts_up or (header and _INDEX_NAME.fullmatch(header[0].strip())):
+        if counts_up or (header and INDEX_NAME.fullmatch(header[0].strip())):
             return
     field, column = next(
         (field, schema.columns[slot]) for field, slot in enumerate(slots[1:]) if schema.columns[slot].role != "ignore"

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from hotset.pipeline.reading import names, plain
 from hotset.pipeline.reading.form import (
+    INDEX_NAME,
     NAME_THEM,
     PASSED_OVER,
     BadForm,
@@ -62,12 +63,14 @@ def detect_text(head: bytes, schema: LogSchema) -> Form | None:
 
     skipped = list(filled)[above] + 1 if header else 0
     bom = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
+    padded = _has_padded_strings(rows[above + 1 :], form, schema)
     traits = {
         "UTF-16": encoding != "utf-8",
         DELIMITERS[delimiter]: True,
         "CRLF": b"\r\n" in text,
         "CR line ends": bare_returns,
         "a title": above > 0,
+        "a space after each delimiter, which stays in the strings": padded,
     }
     return replace(
         form,
@@ -109,6 +112,12 @@ def _fit_of_delimiter(lines: list[str], delimiter: str, schema: LogSchema) -> tu
     return named if named > 1 else 0, sum(min(len(row), expected) - (len(row) > expected + 1) for row in rows)
 
 
+def _has_padded_strings(rows: Rows, form: Form, schema: LogSchema) -> bool:
+    later = [cell for row in rows for cell in row[1:] if cell]
+    has_strings = any(slot >= 0 and schema.columns[slot].type == "string" for slot in form.slots[1:])
+    return has_strings and bool(later) and all(cell.startswith(" ") for cell in later)
+
+
 def _is_header(cells: list[str], below: Rows, schema: LogSchema) -> bool:
     """A damaged first row must not pass for a header, so each of these needs firm evidence."""
     named = sum(slot >= 0 for slot in slots_by_name(cells, schema))
@@ -121,16 +130,16 @@ def _is_header(cells: list[str], below: Rows, schema: LogSchema) -> bool:
         return True
     if not below or len(below[0]) != len(cells):
         return named > 1 and _are_words(filled)
-    # Values such as user_7 resemble a name too, but then so do those below them.
-    if not re.search(r"\d", "".join(filled)) and _like_names(filled, schema) and not _like_names(below[0], schema):
+    if _like_names(filled, schema) and not _like_names(below[0], schema):
         return True
     typed = sum(column.type != "string" and column.role != "ignore" for column in schema.columns)
     return _are_words(filled) and (named > 1 or typed > 1)
 
 
 def _numbering(cells: list[str]) -> str | None:
-    """The prefix of cells that count up from 0 or 1, as _c0, _c1, _c2 do."""
-    first = re.fullmatch(r"(\D*)(0*[01])", cells[0]) if len(cells) > 1 else None
+    """The prefix of cells that count up from 0 or 1, as _c0, _c1, _c2 do. An index's name may come first."""
+    cells = cells[1:] if cells and INDEX_NAME.fullmatch(cells[0]) else cells
+    first = re.fullmatch(r"(\D*)(0{0,8}[01])", cells[0]) if len(cells) > 1 else None
     if first and all(
         re.fullmatch(rf"{re.escape(first[1])}0*{int(first[2]) + n}", cell) for n, cell in enumerate(cells)
     ):
@@ -143,6 +152,9 @@ def _are_words(cells: list[str]) -> bool:
 
 
 def _like_names(cells: list[str], schema: LogSchema) -> bool:
+    """Values such as user_7 resemble a name too, so a digit rules it out."""
+    if re.search(r"\d", "".join(cells)):
+        return False
     return 2 * sum(map(bool, names.likenesses(cells, schema))) > len(cells)
 
 
@@ -152,8 +164,8 @@ def _refuse_doubtful_header(header: list[str], slots: tuple[int, ...], schema: L
         return
     filled = [cell.strip() for cell in header if cell.strip()]
     prefix = _numbering(filled)
-    unnamed_index = slots[0] == PASSED_OVER and not header[0].strip()
-    if prefix is not None and (len(filled) >= 8 or prefix.lower() in _TOOL_PREFIXES or unnamed_index):
+    indexed = slots[0] == PASSED_OVER and INDEX_NAME.fullmatch(header[0].strip())
+    if prefix is not None and (len(filled) >= 8 or prefix.lower() in _TOOL_PREFIXES or indexed):
         return
     fields = [(cell, schema.columns[slot]) for cell, slot in zip(header, slots, strict=True) if slot >= 0]
     has_label = any(column.role == "label" and plain.fits(cell, column) for cell, column in fields)

@@ -33,7 +33,7 @@ class BadRow(Exception):
 
 
 def bad_field(cell: str, fault: str, column: LogColumn) -> BadRow:
-    return BadRow(f"{cell[:40]!r} {fault}", column.name, f"{column.name} {fault}")
+    return BadRow(f"{cell[:40]!r} {fault}", column.name, fault)
 
 
 def split_line(line: str, delimiter: str, *, quoted: bool) -> list[str]:

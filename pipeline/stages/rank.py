@@ -103,7 +103,8 @@ def rank(run: Run, histograms: Histograms, scores: Scores | None, prefix: str = 
 
 def _worth(text_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
     """How many draws one of this length stands for. Long texts are drawn seldom, as all draws meet in memory."""
-    return np.ceil(text_bytes.clip(1, merit.BOUND_CHARACTERS) / _BYTES_PER_DRAW).astype(np.int64)
+    kept_bytes: NDArray[np.int64] = text_bytes.clip(1, merit.BOUND_CHARACTERS)
+    return (kept_bytes - 1) // _BYTES_PER_DRAW + 1
 
 
 def _check_alike_texts_fit(run: Run, histograms: Histograms, draws: list[Merit], weights: NDArray[np.int64]) -> None:

@@ -115,6 +115,7 @@ def test_a_first_row_that_may_be_a_sample(first, tmp_path):
         ([], [0, 2, 5, 6, 9]),
         ([], ["r7", "r1", "r5", "r2", "r8"]),
         ([",0,1,2,3"], range(5)),
+        (["index,0,1,2,3"], range(5)),
         (["Id,target,cost,buyer,product"], [51, 7, 30, 2, 99]),
     ],
 )
@@ -128,6 +129,12 @@ def test_unique_numbers_are_an_index_only_if_they_count_the_lines(tmp_path):
         read(write(tmp_path / "log", ["907,hat,north,1", "15,mug,north,0", "33,pen,east,0"]), tmp_path, LABEL_LAST)
     found = read(write(tmp_path / "log", ["0,u1,hat,1", "1,u2,mug,0", "2,u1,pen,0"]), tmp_path, LABEL_LAST)
     assert [sample["user"] for sample in found] == ["u1", "u2", "u1"]
+
+
+def test_spaces_that_stay_in_strings_are_told_of(tmp_path, capsys):
+    found = read(write(tmp_path / "log", [line.replace(",", ", ") for line in LINES]), tmp_path, progress=True)
+    assert found[0] == {"label": 1, "price": 2.5, "user": " u1", "item": " hat"}
+    assert "a space after each delimiter, which stays in the strings" in capsys.readouterr().err
 
 
 @pytest.fixture
@@ -146,7 +153,7 @@ def test_a_header_of_strings_is_no_sample_even_when_repeated(header, strings, tm
 
 def test_a_near_header_of_strings_is_no_sample(strings, tmp_path):
     with pytest.raises(InputError, match="user_id, item_id, which may be a header or a sample"):
-        apply(strings, write(tmp_path / "log", ["user_id,item_id", "u1,hat", "u2,pen"]), tmp_path / "out")
+        apply(strings, write(tmp_path / "log", ["user_id,item_id", "user_1,item_7", "u2,pen"]), tmp_path / "out")
 
 
 @pytest.mark.parametrize(
