@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,17 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from hotset.schemas import layout, storage
-from hotset.schemas.errors import DatasetError
+from hotset.schemas.errors import DatasetError, StoreError
 from hotset.schemas.manifest import Column, File, Shard
 
 ROW_GROUP_SAMPLES = 1 << 17
 """No row group is larger, so a reader's memory is bounded."""
+
+DATA_PAGE_VERSION = "1.0"
+"""fastparquet reads pages of version 2.0 wrongly, without a word."""
+
+_MOST_PACKED_ROWS = 1 << 27
+"""It also misreads differences of over 28 bits, which the ids of a larger table can have."""
 
 
 def shard_schema(columns: Sequence[Column]) -> pa.Schema:
@@ -59,18 +65,20 @@ def store(dataset: str, path: str, content: pa.Buffer) -> str:
 class ShardWriter:
     """Encodes one shard in memory, a row group at a time. The same row groups give the same bytes."""
 
-    def __init__(self, columns: Sequence[Column]) -> None:
+    def __init__(self, columns: Sequence[Column], table_rows: Mapping[str, int] | None = None) -> None:
         self.samples = 0
         self._schema = shard_schema(columns)
         self._sink = pa.BufferOutputStream()
+        huge = {table for table, rows in (table_rows or {}).items() if rows > _MOST_PACKED_ROWS}
         # Ids are small where they are common, so bit-packing leaves a codec little to gain.
-        packed = [c.name for c in columns if c.role in ("row", "id")]
+        packed = [c.name for c in columns if c.role in ("row", "id") and c.table not in huge]
         self._writer = pq.ParquetWriter(
             self._sink,
             self._schema,
-            use_dictionary=[c.name for c in columns if c.name not in packed],
+            use_dictionary=[c.name for c in columns if c.role in ("label", "dense")],
             column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
             compression={c.name: "none" if c.name in packed else "zstd" for c in columns},
+            data_page_version=DATA_PAGE_VERSION,
             write_statistics=[layout.ROW],
             write_page_checksum=True,
             write_batch_size=1 << 14,
@@ -106,5 +114,7 @@ def open_parquet(dataset: str, file: File) -> Iterator[pq.ParquetFile]:
             yield parquet
     except FileNotFoundError:
         raise DatasetError(f"{location} is missing, though the manifest lists it.") from None
+    except StoreError as error:
+        raise DatasetError(str(error)) from error
     except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
         raise DatasetError(f"{location} is damaged or unreadable: {error}") from error

@@ -12,7 +12,8 @@ from hotset.schemas.manifest import Manifest, Table
 
 def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], clipped: dict[str, int]) -> Manifest:
     samples, vocabulary = figures.samples, figures.vocabulary
-    shards, tallies = write_shards(run, samples, figures.yardstick)
+    table_rows = dict(zip(vocabulary.tables, vocabulary.table_rows, strict=True))
+    shards, tallies = write_shards(run, samples, figures.yardstick, table_rows)
     coverage = figures.coverage(run.dataset, tallies, frequency_curve, clipped)
     manifest = Manifest(
         columns=samples.columns,

@@ -18,16 +18,20 @@ class _Written:
     tally: Tally
 
 
-def write_shards(run: Run, samples: Samples, yardstick: Yardstick) -> tuple[tuple[Shard, ...], list[Tally]]:
+def write_shards(
+    run: Run, samples: Samples, yardstick: Yardstick, table_rows: dict[str, int]
+) -> tuple[tuple[Shard, ...], list[Tally]]:
     todo = windows(samples)
     sizes = [window.rows for window in todo]
-    written = run.map("write", _write_window, (samples, yardstick, run.dataset), todo, weights=sizes, unit="samples")
+    context = (samples, yardstick, table_rows, run.dataset)
+    written = run.map("write", _write_window, context, todo, weights=sizes, unit="samples")
     return tuple(shard for each in written for shard in each.shards), [each.tally for each in written]
 
 
-def _write_window(context: tuple[Samples, Yardstick, str], window: Window) -> _Written:
-    samples, yardstick, dataset = context
-    writers, tally = [ShardWriter(samples.columns) for _ in layout.KINDS], yardstick.blank(window.split)
+def _write_window(context: tuple[Samples, Yardstick, dict[str, int], str], window: Window) -> _Written:
+    samples, yardstick, table_rows, dataset = context
+    writers = [ShardWriter(samples.columns, table_rows) for _ in layout.KINDS]
+    tally = yardstick.blank(window.split)
     for block in samples.blocks(window):
         hot = yardstick.measure(block, tally)
         for writer, chosen in zip(writers, (np.flatnonzero(hot), np.flatnonzero(~hot)), strict=True):
