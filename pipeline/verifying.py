@@ -14,6 +14,7 @@ from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.settings import Settings
 from hotset.pipeline.stages.hot_set import HotSet
 from hotset.schemas import layout, storage
+from hotset.schemas.errors import printable
 from hotset.schemas.manifest import Manifest
 
 
@@ -25,7 +26,7 @@ def verify(
     with tempfile.TemporaryFile() as counters:
         audit = Audit(runner, storage.locate(dataset), Manifest.load(dataset), counters)
         audit.attempt(_run_checks, audit)
-    return sorted(set(audit.faults))
+    return sorted(set(map(printable, audit.faults)))
 
 
 def _run_checks(audit: Audit) -> None:

@@ -12,6 +12,7 @@ KINDS = ("hot", "cold")
 ROW = "row"
 LABEL = "label"
 
+VOCABULARY = "vocab"
 MANIFEST = "manifest.json"
 CARD = "README.md"
 COVERAGE_JSON = "report/coverage.json"
@@ -24,4 +25,4 @@ def shard_path(split: str, kind: str, part: int) -> str:
 
 
 def vocabulary_path(table: str, part: int) -> str:
-    return f"vocab/{table}/part-{part:05d}.parquet"
+    return f"{VOCABULARY}/{table}/part-{part:05d}.parquet"

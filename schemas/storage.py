@@ -39,21 +39,23 @@ def is_local(location: str) -> bool:
 
 
 def filesystem(url: str) -> Any:
+    """fsspec's file system for a URL, whose methods fail with a StoreError."""
     import fsspec
 
     try:
         # Other processes write beside us, so a cached listing would lie.
-        return fsspec.core.url_to_fs(url, use_listings_cache=False)[0]
+        return _Store(url, fsspec.core.url_to_fs(url, use_listings_cache=False)[0])
     except (ImportError, ValueError) as error:
         raise SettingsError(f"{url}: {error}. For S3, install hotset with its [s3] extra.") from error
 
 
-@contextlib.contextmanager
-def reaching(url: str) -> Iterator[Any]:
-    """The store of a URL, whose failures become StoreErrors."""
-    store = filesystem(url)
-    with _plain_failures(url):
-        yield store
+class _Store:
+    def __init__(self, url: str, store: Any) -> None:
+        self._url = url
+        self._store = store
+
+    def __getattr__(self, method: str) -> Any:
+        return _plain_failures(self._url)(getattr(self._store, method))
 
 
 @contextlib.contextmanager
@@ -137,8 +139,7 @@ def open_read(location: str, *, read_ahead: bool = True) -> BinaryIO:
     if is_local(location):
         return open(location, "rb", buffering=-1 if read_ahead else 0)
     cache = {"block_size": _BLOCK_BYTES} if read_ahead else {"cache_type": "none"}
-    with reaching(location) as store:
-        file = _RemoteFile(location, store.open(location, "rb", **cache))
+    file = _RemoteFile(location, filesystem(location).open(location, "rb", **cache))
     return cast(BinaryIO, io.BufferedReader(file) if read_ahead else file)
 
 
@@ -164,8 +165,7 @@ def _drafting(path: str) -> Iterator[Callable[[Any], object]]:
 
 @contextlib.contextmanager
 def _uploading(url: str) -> Iterator[Callable[[Any], object]]:
-    with reaching(url) as store:
-        upload = store.open(url, "wb", autocommit=False, block_size=_BLOCK_BYTES)
+    upload = filesystem(url).open(url, "wb", autocommit=False, block_size=_BLOCK_BYTES)
     try:
         yield _plain_failures(url)(upload.write)
         with _plain_failures(url):
@@ -183,8 +183,7 @@ def _uploading(url: str) -> Iterator[Callable[[Any], object]]:
 def read(location: str) -> bytes:
     if is_local(location):
         return Path(location).read_bytes()
-    with reaching(location) as store:
-        return cast(bytes, store.cat_file(location))
+    return cast(bytes, filesystem(location).cat_file(location))
 
 
 def write(location: str, content: bytes | memoryview) -> None:
@@ -192,23 +191,20 @@ def write(location: str, content: bytes | memoryview) -> None:
         with open_write(location) as file:
             file.write(content)
         return
-    with reaching(location) as store:
-        store.pipe_file(location, bytes(content))
+    filesystem(location).pipe_file(location, bytes(content))
     _watch(location)(content)
 
 
 def exists(location: str) -> bool:
     if is_local(location):
         return os.path.exists(location)
-    with reaching(location) as store:
-        return bool(store.exists(location))
+    return bool(filesystem(location).exists(location))
 
 
 def is_folder(location: str) -> bool:
     if is_local(location):
         return os.path.isdir(location)
-    with reaching(location) as store:
-        return bool(store.isdir(location))
+    return bool(filesystem(location).isdir(location))
 
 
 def list_files(folder: str) -> dict[str, int]:
@@ -216,9 +212,9 @@ def list_files(folder: str) -> dict[str, int]:
     if is_local(folder):
         paths = (Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names)
         return {str(p.relative_to(folder)): p.stat().st_size if p.exists() else 0 for p in paths}
-    with reaching(folder) as store:
-        prefix = store._strip_protocol(folder) + "/"
-        found = store.find(folder, detail=True).items()
+    store = filesystem(folder)
+    prefix = store._strip_protocol(folder) + "/"
+    found = store.find(folder, detail=True).items()
     return {
         name.removeprefix(prefix): info["size"]
         for name, info in found
@@ -228,11 +224,7 @@ def list_files(folder: str) -> dict[str, int]:
 
 def remove_file(location: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        if is_local(location):
-            os.remove(location)
-            return
-        with reaching(location) as store:
-            store.rm_file(location)
+        os.remove(location) if is_local(location) else filesystem(location).rm_file(location)
 
 
 def remove_folder(folder: str) -> None:

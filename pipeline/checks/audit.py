@@ -8,7 +8,7 @@ import numpy as np
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.stages.samples import ShardSamples
 from hotset.pipeline.stages.vocabulary import Vocabulary
-from hotset.schemas.errors import DatasetError
+from hotset.schemas.errors import DatasetError, StoreError
 from hotset.schemas.manifest import Manifest
 
 Result = TypeVar("Result")
@@ -30,6 +30,8 @@ class Audit:
         try:
             return check(*arguments)
         except DatasetError as error:
+            if isinstance(error.__cause__, StoreError):
+                raise  # an outage is no fault of the dataset's
             self.faults.append(str(error))
             return None
 

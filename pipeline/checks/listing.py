@@ -11,7 +11,7 @@ def check_listing(audit: Audit) -> None:
     manifest, found = audit.manifest, storage.list_files(audit.dataset)
     listed = collections.Counter(file.path for file in (*manifest.shards, *manifest.vocabulary))
     for path in found.keys() - listed.keys():
-        stray = path.split("/")[0] in (*layout.SPLITS, "vocab")
+        stray = path.split("/")[0] in (*layout.SPLITS, layout.VOCABULARY)
         audit.expect(not stray, path, "a stray file, which the manifest does not list")
     for path in (layout.CARD, layout.COVERAGE_HTML):
         audit.expect(path in found, path, "it is missing")

@@ -13,7 +13,7 @@ from hotset.pipeline.report.tally import Tally, Yardstick
 from hotset.pipeline.stages.samples import Window, windows
 from hotset.pipeline.stages.vocabulary import read_checked
 from hotset.schemas import layout, storage
-from hotset.schemas.errors import DatasetError
+from hotset.schemas.errors import DatasetError, StoreError
 from hotset.schemas.manifest import Shard
 
 _recounting = threading.Lock()
@@ -34,6 +34,8 @@ def _rejected_rows(audit: Audit) -> NDArray[np.int64]:
     try:
         with storage.open_read(location) as file:
             rows = np.fromiter((json.loads(line)["row"] for line in file), np.int64)
+    except StoreError:
+        raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DatasetError(f"{location} is missing or damaged: {error}") from error
     audit.expect(len(rows) == expected, layout.REJECTED, f"it has {len(rows):,} rows, not {expected:,}")

@@ -76,8 +76,8 @@ def claim(out: str, identity: str) -> None:
     """Object stores have no locks. The first run claims the prefix, and then only its twins may write there."""
     location = f"{out}/{_CLAIM}"
     if not storage.exists(location):
-        with contextlib.suppress(FileExistsError), storage.reaching(location) as store:
-            store.pipe_file(location, identity.encode(), mode="create")
+        with contextlib.suppress(FileExistsError):
+            storage.filesystem(out).pipe_file(location, identity.encode(), mode="create")
     _check_vacant(out, identity)
 
 

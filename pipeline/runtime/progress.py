@@ -6,6 +6,7 @@ import threading
 import time
 
 from hotset.pipeline.units import format_bytes, format_count, format_seconds
+from hotset.schemas.errors import printable
 
 _BAR_WIDTH = 20
 
@@ -20,7 +21,11 @@ class Progress:
 
     def note(self, message: str) -> None:
         if self._shown:
-            print(("\r\x1b[K" if self._live else "") + message, file=sys.stderr, flush=True)
+            self.warn(message)
+
+    def warn(self, message: str) -> None:
+        """A note that is printed even where progress is not."""
+        print(("\r\x1b[K" if self._live else "") + printable(message), file=sys.stderr, flush=True)
 
     def start(self, stage: str, weights: list[int], unit: str) -> None:
         """`weights` is each task's work in `unit`s."""

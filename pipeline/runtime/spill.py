@@ -11,7 +11,7 @@ import numpy as np
 
 from hotset.pipeline import values
 from hotset.schemas import storage
-from hotset.schemas.errors import HotsetError
+from hotset.schemas.errors import HotsetError, printable
 
 _OFFSETS = ".offsets"
 
@@ -22,7 +22,8 @@ class LostSpill(HotsetError):
         self.location = location
 
     def __str__(self) -> str:
-        return f"The scratch file {self.location} was removed or changed during the run. Run the same command again."
+        name = printable(self.location)
+        return f"The scratch file {name} was removed or changed during the run. Run the same command again."
 
 
 def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
