@@ -20,6 +20,7 @@ from hotset.pipeline.settings import check_at_least
 from hotset.pipeline.values import scramble
 from hotset.schemas import storage
 from hotset.schemas.errors import SettingsError
+from hotset.schemas.outputs import check_outside_datasets
 
 # fmt: off
 # The share that is missing, and the quantiles 0.25, 0.5, 0.75, 0.9 and 0.99 of the rest.
@@ -78,6 +79,7 @@ def synth(out: storage.PathLike, *, rows: int, seed: int = 0, overwrite: bool = 
     """
     check_at_least("--rows", rows, 1)
     check_at_least("--seed", seed, 0)
+    check_outside_datasets(out)
     location = storage.locate(out)
     if storage.is_folder(location) or (storage.exists(location) and not overwrite):
         raise SettingsError(f"{out} already exists. Choose another --out, or add --overwrite to replace a file.")

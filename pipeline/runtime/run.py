@@ -15,6 +15,7 @@ from hotset.pipeline.units import format_bytes
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, SettingsError, StoreError
 from hotset.schemas.manifest import Manifest
+from hotset.schemas.outputs import check_outside_datasets
 
 
 class Run(Runner):
@@ -57,7 +58,7 @@ class Run(Runner):
         elif threads := self.options.threads(self.geometry.scale):
             self.executor.threads = threads
         else:
-            raise self._too_small(resources.PROCESS_BYTES, "--memory")
+            raise SettingsError(self._too_small(resources.PROCESS_BYTES, "--memory"))
         receipts.save(location, self.geometry, files={})
         workers = f"{self.executor.threads} thread{'s' * (self.executor.threads > 1)}"
         self.progress.note(
@@ -98,17 +99,21 @@ class Run(Runner):
         self.executor = cluster = Cluster(address, self.progress)
         cluster.check_sees([self.scratch, self.dataset] if storage.is_local(self.out) else [self.scratch], reads)
         limits = [cluster.thread_memory, self.options.memory_bytes // cluster.threads if self.options.memory else None]
-        self._thread_bytes = min((limit for limit in limits if limit), default=resources.THREAD_BYTES)
+        self._thread_bytes = min((limit for limit in limits if limit is not None), default=resources.THREAD_BYTES)
         self._fit_cluster()
 
     def _fit_cluster(self) -> None:
         if self._thread_bytes < resources.THREAD_BYTES * self.geometry.scale:
-            raise self._too_small(0, "each worker thread's share of memory")
+            raise SettingsError(
+                f"{self._too_small(0, 'the share of each worker thread')} Dask pauses a worker at 80% of its "
+                f"--memory-limit, and its process takes {resources.PROCESS_BYTES >> 20}MiB of that. Raise the limit, "
+                "and --memory if given, or start workers with fewer threads."
+            )
 
-    def _too_small(self, overhead: int, what: str) -> SettingsError:
+    def _too_small(self, overhead: int, what: str) -> str:
         need = f"{(overhead + resources.THREAD_BYTES * self.geometry.scale) >> 20}MiB"
         why = f" to go on with the work in {self.scratch_root}" if self.geometry.scale > 1 else ""
-        return SettingsError(f"Too little memory: {what} must be at least {need}{why}.")
+        return f"Too little memory: {what} must be at least {need}{why}."
 
 
 @contextlib.contextmanager
@@ -127,6 +132,9 @@ def start_run(
     out = storage.locate(out)
     run = Run(options, storage.resolve(out), identity, log_identities)
     with _plain_failures(out), contextlib.ExitStack() as stack:
+        check_outside_datasets(out)
+        if options.scratch is not None:
+            check_outside_datasets(options.scratch, "--scratch")
         if storage.is_local(out):
             output.check_replaceable(run.out)
             stack.enter_context(output.locked(output.work_folder(run.out), out))

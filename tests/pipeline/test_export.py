@@ -107,6 +107,7 @@ def test_hugectr_metadata_describes_its_files(dataset, tmp_path):
         found = matrix(exported, [entry["index"] for entry in metadata[role]])
         np.testing.assert_array_equal(found, matrix(original, names).astype(dtype), strict=True)
     assert any("slot_size_array=[5, 40, 300]" in note for note in notes)
+    assert any("i64_input_key=True" in note for note in notes)
 
 
 def test_bad_requests_are_refused_and_nothing_is_lost(dataset, tmp_path):

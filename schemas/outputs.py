@@ -1,0 +1,29 @@
+"""Where a command may write. A dataset's folder may hold its user's files, but not among or over its own."""
+
+from hotset.schemas import layout, storage
+from hotset.schemas.errors import SettingsError
+
+_OWN_FOLDERS = (*layout.SPLITS, layout.VOCABULARY)
+_OWN_FILES = (layout.MANIFEST, layout.CARD, layout.COVERAGE_JSON, layout.COVERAGE_HTML, layout.REJECTED)
+
+
+def check_outside_datasets(path: storage.PathLike, option: str = "--out") -> None:
+    """Refuse a file or folder that would lie among the shards or vocabulary of any dataset, or replace its files."""
+    for location in {storage.locate(path), storage.resolve(path)}:
+        for own in (*_OWN_FOLDERS, *_OWN_FILES):
+            dataset = f"{location}/"
+            while f"/{own}/" in dataset:
+                dataset = dataset.rpartition(f"/{own}/")[0] + "/"
+                if _has_manifest(dataset):
+                    raise SettingsError(
+                        f"{option} {path} would write into {dataset}{own}, which is part of a dataset. "
+                        "Choose another place."
+                    )
+
+
+def _has_manifest(folder: str) -> bool:
+    """Other programs write a manifest.json too."""
+    try:
+        return not folder.endswith("://") and b'"id_space"' in storage.read(folder + layout.MANIFEST)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return False
