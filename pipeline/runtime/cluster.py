@@ -2,27 +2,33 @@
 
 import functools
 import importlib.metadata
+import threading
 import uuid
 import warnings
 from collections.abc import Sequence
 from typing import Any, cast
 
+import dask.config
 import distributed
 from distributed.comm.core import CommClosedError
 from distributed.versions import VersionMismatchWarning
 
 from hotset.pipeline.runtime.progress import Progress
+from hotset.pipeline.runtime.resources import PROCESS_BYTES
 from hotset.pipeline.runtime.tasks import Reporter
 from hotset.pipeline.runtime.versions import versions
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, SettingsError
 
 CONNECT_SECONDS, WORKER_SECONDS = 5, 15
+WATCH_SECONDS = 5.0
 
 
 class Cluster:
     def __init__(self, address: str, progress: Progress) -> None:
         self._address, self._topic = address, f"hotset-{uuid.uuid4().hex}"
+        self._progress = progress
+        self._closed = threading.Event()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", VersionMismatchWarning)  # _check_versions says it plainly
@@ -37,11 +43,11 @@ class Cluster:
         except BaseException:
             self.close()
             raise
-        workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
-        self.threads: int = sum(worker["nthreads"] for worker in workers)
-        limits = [worker["memory_limit"] // worker["nthreads"] for worker in workers if worker["memory_limit"]]
-        self.thread_memory: int | None = min(limits, default=None)
+        workers = self._workers()
+        self.threads: int = sum(worker["nthreads"] for worker in workers.values())
+        self.thread_memory = self._least_thread_memory(workers)
         self._client.subscribe_topic(self._topic, lambda event: progress.update(*event[1]))
+        threading.Thread(target=self._watch_workers, name="hotset-watch", daemon=True).start()
 
     @property
     def report(self) -> Reporter:
@@ -78,7 +84,34 @@ class Cluster:
                 )
 
     def close(self) -> None:
+        self._closed.set()
         self._client.close()
+
+    def _workers(self) -> dict[str, Any]:
+        return cast(dict[str, Any], self._client.scheduler_info(n_workers=-1)["workers"])
+
+    def _least_thread_memory(self, workers: dict[str, Any]) -> int | None:
+        """What a thread may take before its worker stops starting tasks. None if no worker has a limit."""
+        pauses = self._client.run(dask.config.get, "distributed.worker.memory.pause")
+        shares = [
+            (int(worker["memory_limit"] * (pauses.get(address) or 1)) - PROCESS_BYTES) // worker["nthreads"]
+            for address, worker in workers.items()
+            if worker["memory_limit"]
+        ]
+        return min(shares, default=None)
+
+    def _watch_workers(self) -> None:
+        """A run waits for workers, as a batch queue may bring new ones hours later, but it says that it does."""
+        told = ""
+        while not self._closed.wait(WATCH_SECONDS):
+            try:
+                statuses = {worker["status"] for worker in self._workers().values()}
+            except Exception:
+                continue  # of a scheduler that is lost, `compute` tells
+            stall = _stall(statuses, self._address)
+            if stall != told:
+                self._progress.warn(stall or "A worker is running again.")
+            told = stall
 
     def _wait_for_workers(self) -> None:
         try:
@@ -99,6 +132,14 @@ class Cluster:
                         f"The worker {worker} has {found}, and this machine has {name} {ours}. Install the "
                         "same versions everywhere."
                     )
+
+
+def _stall(statuses: set[str], address: str) -> str:
+    """Why workers in these states start no task. Empty if one does."""
+    if "running" in statuses:
+        return ""
+    cause = "Every worker is paused for lack of memory" if "paused" in statuses else "All workers are gone"
+    return f"{cause}. Waiting for one: start it with `dask worker {address}`, or stop with Ctrl-C and go on later."
 
 
 def _log_progress(topic: str, *update: object) -> None:
