@@ -22,8 +22,7 @@ class LostSpill(HotsetError):
         self.location = location
 
     def __str__(self) -> str:
-        name = printable(self.location)
-        return f"The scratch file {name} was removed or changed during the run. Run the same command again."
+        return f"The scratch file {printable(self.location)} is missing or damaged. Run the same command again."
 
 
 def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
