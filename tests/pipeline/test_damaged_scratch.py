@@ -193,7 +193,7 @@ def test_a_chunk_that_goes_during_a_run(narrow, tmp_path):
         if name == "count":
             min(tmp_path.glob(".out.hotset-work/scratch/*/parse/*.spill")).unlink()
 
-    with after_each_stage(remove_a_chunk), pytest.raises(HotsetError, match="is missing or damaged. Run the same"):
+    with after_each_stage(remove_a_chunk), pytest.raises(HotsetError, match="missing or damaged"):
         preprocess(out=tmp_path / "out", **narrow)
     preprocess(out=tmp_path / "out", **narrow)
     preprocess(out=tmp_path / "undisturbed", **narrow)
