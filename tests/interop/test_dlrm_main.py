@@ -32,12 +32,13 @@ def test_the_printed_command_scores_held_out_samples(dataset, export, need, tmp_
         days = range(criteo.DAYS - 1) if stage == "train" else [criteo.DAYS - 1]
         paths = ([f"{folder}/day_{day}_{name}.npy" for day in days] for name in ("dense", "sparse", "labels"))
         pipe = criteo.InMemoryBinaryCriteoIterDataPipe(stage, *paths, 300, 0, 1, mmap_mode=mmap_mode, hashes=sizes)
-        batches, table = list(pipe), read_split(dataset, split)
-        ids = np.concatenate([batch.sparse_features.values().view(26, -1).T for batch in batches])
-        dense = np.concatenate([batch.dense_features for batch in batches])
-        np.testing.assert_array_equal(ids, matrix(table, manifest.id_columns))
-        np.testing.assert_array_equal(dense, matrix(table, manifest.dense_columns))
-        np.testing.assert_array_equal(np.concatenate([batch.labels for batch in batches]), table["label"])
+        table = read_split(dataset, split)
+        expected = matrix(table, [*manifest.id_columns, *manifest.dense_columns, "label"])
+        found = [
+            np.column_stack([batch.sparse_features.values().view(26, -1).T, batch.dense_features, batch.labels])
+            for batch in pipe
+        ]
+        np.testing.assert_array_equal(np.concatenate(found), expected)
 
 
 def test_uneven_splits_are_told(export, tmp_path):
