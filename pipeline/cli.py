@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from hotset import pipeline
 from hotset.pipeline.report.summary import gist, summarize
-from hotset.schemas.errors import HotsetError
+from hotset.schemas.errors import HotsetError, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -106,8 +106,8 @@ def report(dataset: Dataset) -> None:
 def verify(dataset: Dataset, workers: Workers = None, memory: Memory = None) -> None:
     """Check a dataset from its files alone, and name each fault."""
     if faults := pipeline.verify(dataset, workers=workers, memory=memory, progress=True):
-        raise HotsetError("\n".join([f"{dataset} has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults]))
-    print(f"{dataset} is sound: checksums, ids, samples, counts and the report's figures all agree.")
+        raise HotsetError(f"{dataset} has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults)
+    print(f"{printable(dataset)} is sound: checksums, ids, samples, counts and the report's figures all agree.")
 
 
 @app.command()
@@ -168,7 +168,7 @@ def synth(
 ) -> None:
     """Generate a log in the shape of Criteo's Kaggle data."""
     pipeline.synth(out, rows=rows, seed=seed, overwrite=overwrite)
-    print(f"Wrote {rows:,} generated rows to {out}")
+    print(f"Wrote {rows:,} generated rows to {printable(out)}")
 
 
 def _summarize(out: str) -> None:

@@ -17,7 +17,7 @@ from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.rank import limit_tables, rank
 from hotset.pipeline.stages.remap import remap
 from hotset.pipeline.stages.score import score
-from hotset.pipeline.stages.screen import screen, screen_finished, warn
+from hotset.pipeline.stages.screen import screen, screen_finished
 from hotset.pipeline.stages.vocabulary import write_vocabulary
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogSchema
@@ -107,7 +107,7 @@ def preprocess(
         manifest = run.finished or run_stages(run, found, settings, ceiling)
         # A tail is read as the lines before it are, but other files may not be.
         if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(run.out))):
-            warn(run, warning)
+            run.progress.warn(f"Warning: {warning}")
         return manifest
 
 

@@ -17,7 +17,7 @@ from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
 from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.remap import remap_frozen
 from hotset.pipeline.stages.samples import ShardSamples
-from hotset.pipeline.stages.screen import screen, screen_finished, warn
+from hotset.pipeline.stages.screen import screen, screen_finished
 from hotset.pipeline.stages.vocabulary import Vocabulary, copy_files
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, SettingsError
@@ -106,7 +106,7 @@ def apply(
         applied = run.finished or _encode(run, found, vocabulary, HotSet.of(report), settings, ceiling)
         coverage = Coverage.load(run.out)
         for warning in filter(None, [unseen_warning(coverage), missing_warning(coverage, report)]):
-            warn(run, warning)
+            run.progress.warn(f"Warning: {warning}")
         return applied
 
 

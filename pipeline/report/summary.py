@@ -3,6 +3,7 @@
 from hotset.pipeline.report.coverage import Coverage, Point
 from hotset.pipeline.units import format_bytes, format_share
 from hotset.schemas import layout
+from hotset.schemas.errors import printable
 
 
 def headline(coverage: Coverage) -> str:
@@ -20,7 +21,7 @@ def summarize(coverage: Coverage, dataset: str) -> str:
     lines = [f"Samples: {samples}.", headline(coverage)]
     if coverage.rejected_rows:
         lines.append(f"Skipped {coverage.rejected_rows:,} bad rows: see {dataset}/{layout.REJECTED}")
-    return "\n".join([*lines, f"Dataset: {dataset}", f"Report:  {dataset}/{layout.COVERAGE_HTML}"])
+    return "\n".join(map(printable, [*lines, f"Dataset: {dataset}", f"Report:  {dataset}/{layout.COVERAGE_HTML}"]))
 
 
 def gist(coverage: Coverage, dataset: str) -> str:
@@ -40,7 +41,7 @@ def gist(coverage: Coverage, dataset: str) -> str:
         ),
     ]
     if coldest := sorted((t for t in coverage.tables if t.cold_samples), key=lambda table: table.hit_rate)[:5]:
-        rows = [[t.name, f"{t.rows:,}", f"{t.hot_rows:,}", format_share(t.hit_rate)] for t in coldest]
+        rows = [[printable(t.name), f"{t.rows:,}", f"{t.hot_rows:,}", format_share(t.hit_rate)] for t in coldest]
         sections.append(_table(["coldest tables", "rows", "hot rows", "hit rate"], rows))
     if found := coverage.calibration:
         sections.append(

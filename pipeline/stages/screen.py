@@ -2,7 +2,6 @@
 
 import collections
 import itertools
-import warnings
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -30,26 +29,19 @@ def screen(run: Run, log: ParsedLog, max_bad_share: Fraction | None) -> None:
     if max_bad_share is not None and _bad_share(log.inputs) > max_bad_share:
         raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.chunks)}")
     if _bad_share(log.inputs) > _WARNING_SHARE:
-        warn(run, f"{_loss(log.inputs)} are bad, and were set aside. {_commonest_cause(log, log.chunks)}")
+        cause = _commonest_cause(log, log.chunks)
+        run.progress.warn(f"Warning: {_loss(log.inputs)} are bad, and were set aside. {cause}")
         return
     worst = max(log.inputs, key=lambda source: _bad_share([source]) * (source.rejected >= _MANY_LINES))
     if worst.rejected >= _MANY_LINES and _bad_share([worst]) > _WARNING_SHARE:
         cause = _commonest_cause(log, by_input[worst.path])
-        warn(run, f"{_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
+        run.progress.warn(f"Warning: {_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
 
 
 def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fraction | None) -> None:
     """The ceiling shapes no dataset, so one that is up to date may have been made without it."""
     if max_bad_share is not None and _bad_share(inputs) > max_bad_share:
         raise InputError(f"{_over_the_ceiling(inputs, max_bad_share)} See {dataset}/{layout.REJECTED}")
-
-
-def warn(run: Run, message: str) -> None:
-    """A doubt about the result must also reach a caller who asked for no progress."""
-    if run.options.progress:
-        run.progress.note(f"Warning: {message}")
-    else:
-        warnings.warn(message, stacklevel=2)
 
 
 def _refuse_one_label(log: ParsedLog, chunks: Sequence[Chunk], name: str) -> None:

@@ -1,5 +1,6 @@
 """What only a whole log shows: rows set aside, a lost class, lookups all unseen, and the slow parser."""
 
+import contextlib
 import re
 
 import pyarrow as pa
@@ -12,8 +13,6 @@ from hotset.pipeline.cli import app
 from hotset.schemas import InputError, SettingsError
 from tests.pipeline.shop import LINES, SCHEMA, read, write
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
-
 SHORT = "1,2.5,u1"
 PRICELESS = [f"1,about {n},u1,hat" for n in range(200)]
 
@@ -25,21 +24,32 @@ def shop(tmp_path_factory):
     return folder / "out"
 
 
-def test_one_percent_is_set_aside_without_a_warning(tmp_path):
+@pytest.fixture
+def warns(capsys):
+    @contextlib.contextmanager
+    def expecting(pattern):
+        yield
+        assert re.search(f"Warning: .*{pattern}", capsys.readouterr().err)
+
+    return expecting
+
+
+def test_one_percent_is_set_aside_without_a_warning(tmp_path, capsys):
     assert len(read(write(tmp_path / "log", [*(LINES * 20)[1:], SHORT]), tmp_path, on_bad_row="skip")) == 99
+    assert not capsys.readouterr().err
 
 
-def test_more_gets_a_warning_with_the_commonest_cause(tmp_path, small_tasks):
+def test_more_gets_a_warning_with_the_commonest_cause(tmp_path, small_tasks, warns):
     log = write(tmp_path / "log", ["clicked,price,user,item", *[*LINES, SHORT] * 30, *PRICELESS[:40]])
     cause = r"70 of 220 rows \(31.8%\) are bad.* in 40 of them.*line 182, column price: 'about 0' is not a number"
-    with pytest.warns(UserWarning, match=cause):
+    with warns(cause):
         assert len(read(log, tmp_path, on_bad_row="skip")) == 150
 
 
-def test_one_bad_log_among_many_good_lines(tmp_path):
+def test_one_bad_log_among_many_good_lines(tmp_path, warns):
     write(tmp_path / "logs/day_0", LINES * 5000)
     write(tmp_path / "logs/day_1", [*LINES * 40, *PRICELESS])
-    with pytest.warns(UserWarning, match=r"200 of 400 rows \(50.0%\) of \S+day_1 are bad"):
+    with warns(r"200 of 400 rows \(50.0%\) of \S+day_1 are bad"):
         preprocess(tmp_path / "logs", tmp_path / "out", schema=SCHEMA, on_bad_row="skip")
 
 
@@ -99,9 +109,9 @@ def test_a_log_for_each_class_may_lose_lines(tmp_path):
         (["1,2.5,u1,", "0,4.0,u2,"], "Every value is missing in 1 of 2 tables: item"),
     ],
 )
-def test_apply_says_when_a_table_is_of_no_use(lines, warning, shop, tmp_path, capsys):
+def test_apply_says_when_a_table_is_of_no_use(lines, warning, shop, tmp_path, capsys, warns):
     log = write(tmp_path / "log", lines)
-    with pytest.warns(UserWarning, match=warning):
+    with warns(warning):
         apply(shop, log, tmp_path / "out")
     apply(shop, log, tmp_path / "out", progress=True)
     assert re.search(f"up to date.*Warning: .*{warning}", capsys.readouterr().err, re.DOTALL)
@@ -112,9 +122,9 @@ def test_apply_is_quiet_about_some_new_values(shop, tmp_path, capsys):
     assert "Warning" not in capsys.readouterr().err
 
 
-def test_a_held_out_file_that_is_all_unseen(tmp_path):
+def test_a_held_out_file_that_is_all_unseen(tmp_path, warns):
     swapped = write(tmp_path / "test", ["1,2.5,hat,u1", "0,4.0,mug,u2"])
-    with pytest.warns(UserWarning, match="unseen in 2 of 2 tables"):
+    with warns("unseen in 2 of 2 tables"):
         read(write(tmp_path / "log", LINES), tmp_path, test=swapped)
 
 
