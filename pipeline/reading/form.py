@@ -72,7 +72,7 @@ def slots_by_name(cells: list[str], schema: LogSchema) -> list[int]:
 
 def _refuse_misplaced_names(header: list[str], slots: tuple[int, ...], schema: LogSchema) -> None:
     """Unknown names are taken in order, unless one is more like a column that the order gives to another."""
-    likenesses = names.likenesses(header, schema)
+    likenesses = names.likenesses(tuple(header), schema)
     in_place = {slot: likeness.get(slot, 0) for slot, likeness in zip(slots, likenesses, strict=False)}
     for name, slot, likeness in zip(header, slots, likenesses, strict=False):
         for other in sorted(likeness, key=likeness.__getitem__, reverse=True):

@@ -155,7 +155,7 @@ def _like_names(cells: list[str], schema: LogSchema) -> bool:
     """Values such as user_7 resemble a name too, so a digit rules it out."""
     if re.search(r"\d", "".join(cells)):
         return False
-    return 2 * sum(map(bool, names.likenesses(cells, schema))) > len(cells)
+    return 2 * sum(map(bool, names.likenesses(tuple(cells), schema))) > len(cells)
 
 
 def _refuse_doubtful_header(header: list[str], slots: tuple[int, ...], schema: LogSchema) -> None:

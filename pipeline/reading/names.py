@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import functools
 import re
 from collections.abc import Sequence
 
@@ -11,7 +12,8 @@ _SIMILAR = 0.8
 _SHARED_WORD = 0.5
 
 
-def likenesses(header: Sequence[str], schema: LogSchema) -> list[dict[int, float]]:
+@functools.lru_cache(maxsize=8)  # the work is quadratic in the columns, and a log's many files share one header
+def likenesses(header: tuple[str, ...], schema: LogSchema) -> list[dict[int, float]]:
     """For each name, the slots of the columns that it resembles, and how much: above 0, and up to 1."""
     known = [(slot, name) for slot, column in enumerate(schema.columns) for name in (column.name, *column.aliases)]
     by_place = collections.defaultdict(list)
