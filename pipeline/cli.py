@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from hotset import pipeline
 from hotset.pipeline.report.summary import gist, summarize
-from hotset.schemas.errors import HotsetError
+from hotset.schemas.errors import HotsetError, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -26,6 +26,9 @@ TargetHotShare = Annotated[
 ]
 OnBadRow = Annotated[
     str, Option(metavar="error|skip", help="`skip` saves bad rows, with their reasons, beside the report.")
+]
+MaxBadShare = Annotated[
+    str | None, Option(metavar="SHARE", help="Fail if `skip` would set aside more of the rows, such as 0.01.")
 ]
 PadShortRows = Annotated[bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
@@ -78,6 +81,7 @@ def preprocess(
     min_count: Annotated[int, Option(metavar="N", help="Rarer values share the unseen id.")] = 1,
     max_table_rows: Annotated[int | None, Option(metavar="N", help="So do a table's rarest, beyond N rows.")] = None,
     on_bad_row: OnBadRow = "error",
+    max_bad_share: MaxBadShare = None,
     pad_short_rows: PadShortRows = False,
     seed: Seed = 0,
     overwrite: Overwrite = False,
@@ -102,8 +106,8 @@ def report(dataset: Dataset) -> None:
 def verify(dataset: Dataset, workers: Workers = None, memory: Memory = None) -> None:
     """Check a dataset from its files alone, and name each fault."""
     if faults := pipeline.verify(dataset, workers=workers, memory=memory, progress=True):
-        raise HotsetError("\n".join([f"{dataset} has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults]))
-    print(f"{dataset} is sound: checksums, ids, samples, counts and the report's figures all agree.")
+        raise HotsetError(f"{dataset} has {len(faults)} fault{'s' * (len(faults) > 1)}.", *faults)
+    print(f"{printable(dataset)} is sound: checksums, ids, samples, counts and the report's figures all agree.")
 
 
 @app.command()
@@ -132,6 +136,7 @@ def apply(
     inputs: Inputs,
     out: Out,
     on_bad_row: OnBadRow = "error",
+    max_bad_share: MaxBadShare = None,
     pad_short_rows: PadShortRows = False,
     overwrite: Overwrite = False,
     workers: Workers = None,
@@ -163,7 +168,7 @@ def synth(
 ) -> None:
     """Generate a log in the shape of Criteo's Kaggle data."""
     pipeline.synth(out, rows=rows, seed=seed, overwrite=overwrite)
-    print(f"Wrote {rows:,} generated rows to {out}")
+    print(f"Wrote {rows:,} generated rows to {printable(out)}")
 
 
 def _summarize(out: str) -> None:
