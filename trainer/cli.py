@@ -8,6 +8,7 @@ import typer
 
 from hotset import trainer
 from hotset.schemas import HotsetError
+from hotset.schemas.errors import printable
 from hotset.trainer import settings
 from hotset.trainer.settings import Settings, Skipping
 
@@ -121,7 +122,7 @@ def predict(
 ) -> None:
     """Score a split, labelled or not."""
     samples = trainer.predict(run, dataset, out, split=split, device=device)
-    print(f"Wrote {samples:,} predictions to {out}")
+    print(f"Wrote {samples:,} predictions to {printable(out)}")
 
 
 @app.command()
@@ -130,7 +131,7 @@ def tables(
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Gets <table>.npy for each table.")],
 ) -> None:
     """Save the trained embedding tables as plain NumPy files."""
-    print(f"Wrote {len(trainer.save_tables(run, out))} tables to {out}")
+    print(f"Wrote {len(trainer.save_tables(run, out))} tables to {printable(out)}")
 
 
 def _summary(metrics: dict[str, Any], out: str) -> str:
@@ -147,7 +148,7 @@ def _summary(metrics: dict[str, Any], out: str) -> str:
                 lines.append(f"{title:<11}{part['samples']:>12,}{figures}")
     if len(lines) > 1:
         lines.insert(1, f"{'samples':>23}" + "".join(f"{name.replace('_', ' '):>13}" for name in names))
-    return "\n".join([*lines, f"The checkpoint, log.jsonl and metrics.json are in {out}"])
+    return "\n".join([*lines, f"The checkpoint, log.jsonl and metrics.json are in {printable(out)}"])
 
 
 def main() -> None:

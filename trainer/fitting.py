@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hotset.schemas import DatasetError, SettingsError, storage
+from hotset.schemas.outputs import check_outside_datasets
 from hotset.schemas.shards import open_parquet
 from hotset.trainer import device as devices
 from hotset.trainer.errors import RunError
@@ -35,6 +36,7 @@ def fit(
     """
     settings = (settings or Settings()).resolved()
     folder = checkpoint.local_folder(out)
+    check_outside_datasets(out)
     processes, local_rank = launched()
     if resume and overwrite:
         raise SettingsError("--resume and --overwrite are at odds: pass one of them.")

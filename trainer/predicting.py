@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hotset.schemas import layout, storage
-from hotset.schemas.shards import as_arrow
+from hotset.schemas.outputs import check_outside_datasets
+from hotset.schemas.shards import DATA_PAGE_VERSION, as_arrow
 from hotset.trainer.embedding.layer import HotEmbedding, tables_of
 from hotset.trainer.errors import RunError
 from hotset.trainer.models.dlrm import build
@@ -34,7 +35,9 @@ def predict(
 
     The dataset may have no labels, or another hot budget, as long as it has the run's id space.
     """
-    folder, target = checkpoint.local_folder(run), storage.locate(out)
+    check_outside_datasets(out)
+    folder = checkpoint.local_folder(run)
+    target = storage.locate(out)
     saved = checkpoint.read_index(folder)
     reader = ShardReader(dataset, split, batch_size=metrics.EVALUATION_BATCH, order="mixed", shuffle=False)
     saved.check_dataset(reader.manifest, folder)
@@ -48,8 +51,13 @@ def predict(
     model.load_state_dict(checkpoint.restore(folder, saved, tables_of(embedding))["model"])
     model.to(embedding.device)
 
-    samples, group = 0, []
-    with writing(out), storage.open_write(target) as file, pq.ParquetWriter(file, _PREDICTIONS) as writer:
+    samples = 0
+    group = []
+    with (
+        writing(out),
+        storage.open_write(target) as file,
+        pq.ParquetWriter(file, _PREDICTIONS, data_page_version=DATA_PAGE_VERSION) as writer,
+    ):
         for step, batch in enumerate(reader, start=1):
             probabilities = metrics.probabilities(metrics.logits_of(model, embedding, batch))
             if np.isnan(probabilities).any():
@@ -65,9 +73,12 @@ def predict(
 
 def save_tables(run: storage.PathLike, out: storage.PathLike) -> list[Path]:
     """Write each table's weights to `<out>/<table>.npy`, float32 [num_embeddings, dim] in order of id."""
-    folder, target = checkpoint.local_folder(run), checkpoint.local_folder(out)
+    folder = checkpoint.local_folder(run)
+    target = checkpoint.local_folder(out)
+    check_outside_datasets(out)
     saved = checkpoint.read_index(folder)
-    paths, dim = [target / f"{table.name}.npy" for table in saved.tables], saved.shape.dim
+    dim = saved.shape.dim
+    paths = [target / f"{table.name}.npy" for table in saved.tables]
     if taken := [path for path in paths if path.exists()]:
         raise RunError(f"{taken[0]} exists. Choose another --out, or remove the tables that are there.")
     pieces = ((name, rows) for name, rows in checkpoint.read_tensors(folder, saved) if name.startswith("rows/"))

@@ -15,7 +15,7 @@ import pyarrow as pa
 from isal import igzip, isal_zlib
 
 from hotset.schemas import storage
-from hotset.schemas.errors import InputError
+from hotset.schemas.errors import InputError, StoreError
 
 Stream = io.BufferedReader
 
@@ -86,6 +86,8 @@ def blaming(name: str) -> Iterator[None]:
     """Turn whatever a damaged container raises into an error that names it."""
     try:
         yield
+    except StoreError:
+        raise
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"{name} cannot be read: {error}.") from error
     except _DAMAGE as error:

@@ -94,6 +94,8 @@ def assert_one_message(command, store):
 def test_a_run_through_one_outage_after_another(store, run, tmp_path, busy):
     store.busy = busy
     for request, after in [
+        (r"GET .*log\.gz", 0),
+        (r"GET .*log\.gz", 1),
         (r"PUT .*\.spill", 0),
         (r"GET .*\.spill", 1),
         (r"PUT .*/count/0\.json", 0),

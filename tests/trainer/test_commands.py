@@ -87,6 +87,36 @@ def test_what_is_no_dataset_or_run_is_named(command, dataset, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_nothing_is_written_into_a_dataset(command, short_dataset, tmp_path):
+    copy = shutil.copytree(short_dataset, tmp_path / "dataset")
+    run = tmp_path / "run"
+    assert command("fit", copy, "--out", run, *SMALL)[0] == 0
+    before = {path: path.is_file() and path.read_bytes() for path in copy.rglob("*")}
+    for arguments in (
+        ("predict", run, copy, "--out", copy / "train/hot/scores.parquet"),
+        ("predict", run, copy, "--out", copy / "README.md"),
+        ("tables", run, "--out", copy / "vocab"),
+        ("fit", copy, "--out", copy / "train/run", *SMALL),
+    ):
+        code, _, err = command(*arguments)
+        assert code == 1
+        assert "is part of a dataset" in err
+    assert {path: path.is_file() and path.read_bytes() for path in copy.rglob("*")} == before
+
+
+def test_control_characters_in_a_name_are_shown_and_not_obeyed(command, dataset, tmp_path):
+    run = tmp_path / "run\x1b[2J"
+    for arguments in (
+        ("fit", dataset, "--out", run, "--resume", *SMALL),
+        ("fit", dataset, "--out", run, *SMALL),
+        ("predict", run, dataset, "--out", run / "scores.parquet"),
+        ("tables", run, "--out", run / "tables"),
+    ):
+        _, out, err = command(*arguments)
+        assert r"run\x1b[2J" in out + err
+        assert "\x1b" not in out + err
+
+
 def test_a_missing_torchrec_is_named(dataset, monkeypatch):
     monkeypatch.setitem(sys.modules, "torchrec.modules.embedding_configs", None)
     with pytest.raises(HotsetError, match="TorchRec cannot be imported"):

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from hotset.schemas import storage
+from hotset.schemas.errors import printable
 from hotset.trainer.errors import RunError
 from hotset.trainer.training import checkpoint
 
@@ -99,7 +100,7 @@ class Journal:
             self._next_update = time.monotonic() + 0.2
 
     def say(self, line: str) -> None:
-        self._console.print(line, markup=False)
+        self._console.print(printable(line), markup=False)
 
     def note(self, text: str) -> None:
         """Something that the user did not ask for, and should know."""

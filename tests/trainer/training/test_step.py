@@ -129,7 +129,7 @@ def test_running_out_of_memory_is_no_lost_rank(short_dataset, tmp_path, monkeypa
 
     monkeypatch.setattr(torch.distributed, "all_reduce", exhausted)
     monkeypatch.setattr(Step, "__call__", lambda step, batch: Ranks().exchange(None, None, None))
-    with pytest.raises(RunError, match="ran out of memory. Lower --batch-size"):
+    with pytest.raises(RunError, match=r"ran out of memory\. Lower --batch-size"):
         fit(short_dataset, tmp_path, small())
 
 
