@@ -1,13 +1,15 @@
 """Runs the Python blocks of docs/recipes.md, today's and the release's, and checks what they leave behind."""
 
+import functools
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from hotset.schemas import Manifest
-from hotset.trainer import ShardReader, to_torchrec
+from hotset.trainer import ShardDataset, ShardReader, to_torchrec
 from tests.trainer.generated import matrix, read_split
 
 PAGES = {
@@ -20,15 +22,16 @@ def recipes_of(page):
     return dict(re.findall(r"^#+ ([^\n]+)\n\n```python\n(.*?)```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL))
 
 
+def run_recipe(page, title, dataset):
+    pytest.importorskip("torch").manual_seed(0)
+    names = {"DATASET": str(dataset)}
+    exec(recipes_of(page)[title], names)
+    return names
+
+
 @pytest.fixture(params=PAGES)
 def follow(request):
-    def run(title, dataset):
-        pytest.importorskip("torch").manual_seed(0)
-        names = {"DATASET": str(dataset)}
-        exec(recipes_of(request.param)[title], names)
-        return names
-
-    return run
+    return functools.partial(run_recipe, request.param)
 
 
 def assert_learnt(losses, dataset):
@@ -38,7 +41,7 @@ def assert_learnt(losses, dataset):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_recipe_has_a_test(page):
-    tested = set(re.findall(r'follow\("(.*?)"', Path(__file__).read_text()))
+    tested = set(re.findall(r'(?:follow\(|"today", )"(.*?)"', Path(__file__).read_text()))
     assert tested >= set(recipes_of(page))
     assert len(recipes_of(page)) == PAGES[page].read_text().count("```python")
 
@@ -55,13 +58,47 @@ def test_resuming_and_data_loader(follow, dataset):
 
 
 def test_own_model_with_skipping(follow, dataset):
-    names = follow("Your model, with our embedding layer and skipping", dataset)
+    functional = pytest.importorskip("torch").nn.functional
+    loss = "binary_cross_entropy_with_logits"
+    with mock.patch.object(functional, loss, wraps=getattr(functional, loss)) as spy:
+        names = follow("Your model, with our embedding layer and skipping", dataset)
     torch, (batch,) = names["torch"], ShardReader(dataset, "test", order="mixed")
     vectors = names["embedding"](batch.ids).flatten(1)
     logits = names["head"](torch.cat([torch.tensor(batch.dense).to(vectors), vectors], dim=1)).detach().cpu()
     assert np.corrcoef(logits[:, 0], batch.labels)[0, 1] > 0.15
-    assert logits.sigmoid().mean() == pytest.approx(batch.labels.mean(), abs=0.04)
     assert names["skipper"].report()["samples_skipped"] > 500
+    weight = sum(float(call.kwargs["weight"].sum()) for call in spy.call_args_list)
+    assert weight == pytest.approx(12_000, abs=200), "the survivors stand in for the skipped"
+
+
+def test_mixed_precision(dataset):
+    names = run_recipe("today", "Mixed precision", dataset)
+    assert_learnt(names["losses"], dataset)
+    squares = names["embedding"].state_dict()["C1.squares"]
+    assert 0 < squares.max() < 1, "scaled gradients would be 65,536 times as large"
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*(workers|__len__)")
+@pytest.mark.parametrize("scaled", [False, True])
+def test_lightning(dataset, need, monkeypatch, scaled):
+    lightning = need("lightning")
+    if scaled:  # what precision="16-mixed" sets up on a GPU
+        plugin = lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", need("torch").amp.GradScaler("cpu"))
+        monkeypatch.setattr(lightning, "Trainer", functools.partial(lightning.Trainer, plugins=[plugin]))
+    names = run_recipe("today", "Lightning", dataset)
+    assert_learnt(names["losses"], dataset)
+    assert len(names["losses"]) == 2 * len(names["reader"])
+    assert 0 < names["model"].embedding.state_dict()["C1.squares"].max() < 1
+
+
+@pytest.mark.slow
+def test_accelerate_takes_the_same_dict_of_tensors(dataset, need):
+    torch = need("torch")
+    reader = ShardReader(dataset, batch_size=256)
+    source = ShardDataset(reader, transform=lambda batch: {"rows": torch.from_numpy(batch.rows)})
+    loader = need("accelerate").Accelerator(cpu=True).prepare(torch.utils.data.DataLoader(source, batch_size=None))
+    assert [batch["rows"].tolist() for batch in loader] == [batch.rows.tolist() for batch in reader]
 
 
 def test_torchrec_trains_its_own_dlrm(follow, dataset, need):

@@ -3,7 +3,7 @@
 A tensor "on the device" is a CPU tensor whose memory is tagged. An operation on one is not run, but queued on the
 current stream, and a stream runs only as far as a synchronisation forces it to. New memory is full of NaN. So
 code that leaves out a wait reads poison or old values, every time, where a real GPU would do so once in a while.
-With `hasty`, side streams run at once instead, which shows what they overwrite too early.
+`hasty` names the streams, "main" or "side", that run at once instead, which shows what they touch too early.
 
 It also refuses what CUDA refuses (mixed devices, a read-back in a graph), counts launches, and notes the GPUs on
 which a context would have been opened. Triton's kernels run under its interpreter.
@@ -55,7 +55,7 @@ class Stream:
     def __init__(self, cuda, device=None, *, is_side=True):
         self.cuda = cuda
         self.index = cuda.index_of(device)
-        self.hasty = cuda.hasty and is_side
+        self.hasty = cuda.hasty == ("side" if is_side else "main")
         self.queue = deque()
         self.issued = self.done = 0
         self.graph = None
@@ -330,7 +330,7 @@ def _for_real():
 
 
 @contextlib.contextmanager
-def standing_in(*, hasty=False):
+def standing_in(*, hasty=None):
     cuda = Cuda(hasty)
     run_thread = threading.Thread.run
 

@@ -41,7 +41,7 @@ def remove_line(monkeypatch, owner, name, line):
 
 
 @needs_stand_in
-@pytest.mark.parametrize("hasty", [False, True])
+@pytest.mark.parametrize("hasty", [None, "main", "side"])
 def test_staging_is_right_however_the_streams_run(crowded, tmp_path, hasty):
     train_staged(crowded, tmp_path, hasty=hasty)
 
@@ -50,12 +50,11 @@ def test_staging_is_right_however_the_streams_run(crowded, tmp_path, hasty):
 @pytest.mark.parametrize(
     ("owner", "name", "line", "hasty"),
     [
-        (Transfer, "result", "stream.wait_event(self._done)", False),
-        (Transfer, "result", "self._done.synchronize()", False),
-        (Transfer, "result", "self._tensor.record_stream(stream)", False),
-        (Link, "download", "self._side.wait_stream(torch.cuda.current_stream(self.device))", True),
-        (Staging, "enter", "stage.records.result()", False),
-        (Staging, "plan", "self._land()", False),
+        (Transfer, "result", "stream.wait_event(self._done)", "main"),
+        (Transfer, "result", "self._done.synchronize()", None),
+        (Link, "download", "self._side.wait_stream(torch.cuda.current_stream(self.device))", "side"),
+        (Staging, "enter", "stage.records.result()", "main"),
+        (Staging, "plan", "self._land()", None),
     ],
 )
 def test_the_stand_in_catches_a_removed_wait(crowded, tmp_path, monkeypatch, owner, name, line, hasty):
@@ -65,10 +64,23 @@ def test_the_stand_in_catches_a_removed_wait(crowded, tmp_path, monkeypatch, own
 
 
 @needs_stand_in
+def test_a_windows_memory_is_not_reused_while_the_device_reads_it(crowded, monkeypatch):
+    def dense_values():
+        with standing_in():
+            embedding = layer(crowded, device="cuda", placement="resident")
+            batches = embedding.prefetch(ShardReader(crowded, batch_size=7), window_samples=7)
+            return torch.cat([batch.dense.clone() for batch in batches]).cpu()
+
+    assert dense_values().isfinite().all()
+    remove_line(monkeypatch, Transfer, "result", "self._tensor.record_stream(stream)")
+    assert dense_values().isnan().any()
+
+
+@needs_stand_in
 def test_no_context_is_opened_on_another_gpu(crowded, tmp_path, monkeypatch):
-    assert train_staged(crowded, tmp_path / "run", hasty=False, device="cuda:1").contexts == {1}
+    assert train_staged(crowded, tmp_path / "run", hasty=None, device="cuda:1").contexts == {1}
     monkeypatch.setattr(feed, "adopt", lambda device: None)
-    assert train_staged(crowded, tmp_path / "careless", hasty=False, device="cuda:1").contexts == {0, 1}
+    assert train_staged(crowded, tmp_path / "careless", hasty=None, device="cuda:1").contexts == {0, 1}
 
 
 @needs_stand_in

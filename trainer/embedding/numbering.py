@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas import DatasetError, Manifest
+from hotset.schemas.compiling import compiled
 from hotset.trainer.reader.columns import table_numbers
 
 PIECE_ROWS = 1 << 18
@@ -46,7 +47,8 @@ class Numbering:
         """The row numbers of `ids`, [samples, id columns]."""
         self.check(ids)
         ranges = self.by_column
-        return ids + np.where(ids < ranges.hot_sizes, ranges.hot_offsets, ranges.cold_offsets)
+        offsets: NDArray[np.int64] = np.where(ids < ranges.hot_sizes, ranges.hot_offsets, ranges.cold_offsets)
+        return offsets + ids
 
     def check(self, ids: NDArray[np.integer]) -> None:
         self.check_shape(ids)
@@ -73,3 +75,9 @@ class Numbering:
         for table, size in enumerate(self.by_table.sizes.tolist()):
             for first in range(0, size, PIECE_ROWS):
                 yield table, first, self.of_table(table, first, min(first + PIECE_ROWS, size))
+
+
+@compiled
+def is_below(id_: int, limit: int) -> bool:
+    """`0 <= id_ < limit`, in one comparison: seen as unsigned, a negative id is large."""
+    return bool(np.uint64(id_) < np.uint64(limit))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hotset.schemas import DatasetError
 from hotset.schemas.compiling import compiled
-from hotset.trainer.embedding.numbering import Ranges
+from hotset.trainer.embedding.numbering import Ranges, is_below
 from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.reader.batch import Batch, as_floats
 from hotset.trainer.reader.window import Window
@@ -90,7 +90,7 @@ def _pack(
         all_hot = True
         for c in range(columns):
             slots[place, c] = ids[sample, c] + hot_offsets[c]
-            all_hot &= np.uint64(ids[sample, c]) < np.uint64(hot_sizes[c])  # seen as unsigned, a negative id is large
+            all_hot &= is_below(ids[sample, c], hot_sizes[c])
         for c in range(dense_columns):
             values[place, c] = dense[sample, c]
         values[place, dense_columns] = labels[sample] if len(labels) else 0
@@ -98,8 +98,8 @@ def _pack(
         if all_hot:
             continue
         for c in range(columns):
-            if np.uint64(ids[sample, c]) >= np.uint64(hot_sizes[c]):
-                valid &= np.uint64(ids[sample, c]) < np.uint64(sizes[c])
+            if not is_below(ids[sample, c], hot_sizes[c]):
+                valid &= is_below(ids[sample, c], sizes[c])
                 row = ids[sample, c] + cold_offsets[c]
                 slots[place, c] = row
                 cold.append(place * columns + c)

@@ -263,28 +263,28 @@ def _lookups_of(share: int, shares: int, slots: Slots) -> NDArray[np.int64]:
 @_parallel
 def _interact_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
-        _interact(np.int64(share), shares, *arguments)
+        _interact(numba.int64(share), shares, *arguments)
 
 
 @_parallel
 def _interact_backward_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
-        _interact_backward(np.int64(share), shares, *arguments)
+        _interact_backward(numba.int64(share), shares, *arguments)
 
 
 @_parallel
 def _relu_backward_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
-        _relu_backward(np.int64(share), shares, *arguments)
+        _relu_backward(numba.int64(share), shares, *arguments)
 
 
 @_parallel
 def _descend_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
-        _descend(np.int64(share), shares, *arguments)
+        _descend(numba.int64(share), shares, *arguments)
 
 
 @_parallel
 def _update_rows_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
-        _update_rows(np.int64(share), shares, *arguments)
+        _update_rows(numba.int64(share), shares, *arguments)

@@ -88,7 +88,7 @@ class Window:
             return take(self.gather(ascending, is_hot), ascending.searchsorted(samples), is_hot)
         cuts = samples.searchsorted(self.starts)
         pieces = []
-        for number in (cuts[1:] > cuts[:-1]).nonzero()[0]:
+        for number in (cuts[1:] > cuts[:-1]).nonzero()[0].tolist():
             part = self.parts[number]
             chosen = samples[cuts[number] : cuts[number + 1]] - self.starts[number]
             whole = len(chosen) == len(part) and part.is_hot == is_hot

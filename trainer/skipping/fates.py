@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
-from hotset.trainer.embedding.numbering import Numbering, Ranges
+from hotset.trainer.embedding.numbering import Numbering, Ranges, is_below
 from hotset.trainer.reader.batch import Batch, as_floats
 from hotset.trainer.reader.window import Window
 
@@ -73,7 +73,7 @@ def _decide(
     for sample in range(len(ids)):
         hot = True
         for c in range(ids.shape[1]):
-            hot &= np.uint64(ids[sample, c]) < np.uint64(hot_sizes[c])  # seen as unsigned, a negative id is large
+            hot &= is_below(ids[sample, c], hot_sizes[c])
         label = labels[sample] if len(labels) else np.float32(np.nan)
         chance = 0.0
         if hot and (label == 0 or not odds.weighted):

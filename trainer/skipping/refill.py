@@ -58,8 +58,8 @@ def _regroup(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
     """The new order; and for each new batch its size, and the old batch that completed it."""
     order = np.empty(len(samples) + queued.sum(), np.int64)
-    sizes = [np.int64(0)] * 0
-    sources = [np.int64(0)] * 0
+    sizes = [0] * 0
+    sources = [0] * 0
     end = 0
     for source in range(len(hot)):
         ours = slice(bounds[source], bounds[source + 1])

@@ -52,7 +52,6 @@ def test_the_kaggle_step_has_at_most_50_launches(kaggle_columns):
             state.step(batch)
             launches[kernels] = len(cuda.launches)
             batches.close()
-    print(launches)
     assert launches["fused"] <= 50 < launches["plain"]
 
 
