@@ -1,4 +1,4 @@
-# Every target sets up what it needs in $(VENV). The README says what each is for.
+# Every target but gpu-check sets up what it needs in $(VENV). The README says what each is for.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -16,7 +16,7 @@ RUN ?= out/run
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 UNKNOWN := $(filter-out OUT ARGS RUN PYTHON VENV,$(GIVEN))
 
-.PHONY: preprocess report train test lint bench interop
+.PHONY: preprocess report train test lint bench gpu-check interop
 
 ifeq ($(origin INPUT),undefined)
 preprocess: $(VENV)/.pipeline
@@ -51,6 +51,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.pipeline
 	$(BIN)/python -m tests.benchmarks.preprocess $(ARGS)
+
+# GPU hosts are often locked down, so this installs nothing: it takes $(PYTHON) as it is.
+gpu-check:
+	PYTHONPATH=$(CURDIR)/.src $(PYTHON) -m tests.benchmarks.gpu_check $(ARGS)
 
 interop: $(VENV)/.interop
 

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import typer
 
 from hotset.trainer import ShardReader
-from tests.trainer.generated import write_kaggle_like
+from tests.trainer.generated import kaggle_like
 
 
 def decode(path, use_threads, checksums=False):
@@ -60,9 +60,7 @@ def main(rows: Annotated[list[int] | None, typer.Option()] = None, folder: Path 
     print("| Rows | Program | Million samples/s | Of PyArrow's best | Peak MiB |\n|--:|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         for samples in rows or [5_000_000, 45_000_000]:
-            dataset = Path(folder or scratch) / f"kaggle-like-{samples}"
-            if not (dataset / "manifest.json").exists():
-                write_kaggle_like(dataset, samples)
+            dataset = kaggle_like(folder or scratch, samples)
             results = {}
             for read in (
                 arrow_by_column,

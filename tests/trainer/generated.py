@@ -95,14 +95,17 @@ def write_dataset(
     return folder
 
 
-def write_kaggle_like(folder, samples, *, scale=1.0, held_out=0):
-    """Kaggle's table sizes and a 256 MiB hot set, both times `scale`, with 75% hot samples."""
+def kaggle_like(parent, samples, *, scale=1.0):
+    """Kaggle's table sizes and a 256 MiB hot set, both times `scale`, with 75% hot samples. It is written once."""
+    folder = Path(parent) / f"kaggle-like-{samples}-{scale}"
+    if (folder / "manifest.json").exists():
+        return folder
     table_rows = [rows + 2 if rows < 20_000 else max(int(rows * scale), 20_000) for rows in KAGGLE_TABLE_ROWS]
     return write_dataset(
         folder,
         train=samples,
-        validation=held_out,
-        test=held_out,
+        validation=0,
+        test=0,
         table_rows=table_rows,
         hot_rows=hot_rows_within(table_rows, int((256 << 20) // 64 * scale)),
         dense_columns=13,
