@@ -7,23 +7,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hotset.pipeline.exporting import export
-    from hotset.pipeline.preprocessing import preprocess
+    from hotset.pipeline.commands.export import export
+    from hotset.pipeline.commands.preprocess import preprocess
+    from hotset.pipeline.commands.rebudget import apply, rebudget
+    from hotset.pipeline.commands.verify import verify
+    from hotset.pipeline.logs.synthetic import synth
     from hotset.pipeline.report.coverage import Coverage
-    from hotset.pipeline.reworking import apply, rebudget
-    from hotset.pipeline.synthesis import synth
-    from hotset.pipeline.verifying import verify
 
 __all__ = ["Coverage", "apply", "export", "preprocess", "rebudget", "synth", "verify"]
 
 _MODULES = {
     "Coverage": "report.coverage",
-    "apply": "reworking",
-    "export": "exporting",
-    "preprocess": "preprocessing",
-    "rebudget": "reworking",
-    "synth": "synthesis",
-    "verify": "verifying",
+    "apply": "commands.rebudget",
+    "export": "commands.export",
+    "preprocess": "commands.preprocess",
+    "rebudget": "commands.rebudget",
+    "synth": "logs.synthetic",
+    "verify": "commands.verify",
 }
 
 

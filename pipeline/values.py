@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline.jit import inlined, kernel
-from hotset.pipeline.reading import plain
+from hotset.pipeline.logs import plain
 from hotset.schemas.logs import LogColumn
 from hotset.schemas.shards import as_arrow, as_numpy
 

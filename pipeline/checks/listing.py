@@ -3,7 +3,7 @@
 import collections
 
 from hotset.pipeline.checks.audit import Audit
-from hotset.pipeline.stages.samples import windows
+from hotset.pipeline.data.samples import windows
 from hotset.schemas import layout, storage
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline.checks.audit import Audit
-from hotset.pipeline.report import frequency
-from hotset.pipeline.report.tally import Tally, Yardstick
-from hotset.pipeline.stages.samples import Window, windows
+from hotset.pipeline.data.samples import Window, windows
+from hotset.pipeline.measure import levels as frequency
+from hotset.pipeline.measure.samples import Tally, Yardstick
 from hotset.pipeline.stages.vocabulary import read_checked
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, StoreError

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.report.census import take_census
+from hotset.pipeline.data.samples import Samples, main_split
+from hotset.pipeline.measure.rows import take_census
+from hotset.pipeline.measure.samples import GROUP_FIELDS, Tally, Yardstick
 from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedRow, TableCoverage, share
-from hotset.pipeline.report.tally import GROUP_FIELDS, Tally, Yardstick
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.settings import Settings
-from hotset.pipeline.stages.hot_set import HotSet
-from hotset.pipeline.stages.samples import Samples, main_split
+from hotset.pipeline.stages.choose import HotSet
 from hotset.pipeline.stages.vocabulary import Vocabulary
 from hotset.schemas import layout, records, storage
 

@@ -1,1 +1,1 @@
-"""The stages, in the order in which `hotset.pipeline.preprocessing` lists them. See docs/design.md."""
+"""The stages, in the order in which `hotset.pipeline.commands.preprocess` lists them. See docs/design.md."""

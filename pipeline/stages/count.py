@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.data.chunks import Chunk, ParsedLog
+from hotset.pipeline.data.partitions import Exchange, Partition, plan_partitions
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.runtime.spill import Spill
-from hotset.pipeline.stages.chunks import Chunk, ParsedLog
-from hotset.pipeline.stages.partitions import Exchange, Partition, plan_partitions
 from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
 

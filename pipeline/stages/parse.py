@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
-from hotset.pipeline.reading import parquet, sidecars, slow, sources, text
-from hotset.pipeline.reading.batch import BadLine, Batch
-from hotset.pipeline.reading.files import InputFile
-from hotset.pipeline.reading.sources import Piece, Source
+from hotset.pipeline.data.chunks import Chunk, ParsedLog, save_chunk
+from hotset.pipeline.logs import parquet, sidecars, slow, sources, text
+from hotset.pipeline.logs.batch import BadLine, Batch
+from hotset.pipeline.logs.files import InputFile
+from hotset.pipeline.logs.sources import Piece, Source
 from hotset.pipeline.runtime import tasks
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.runtime.resources import Geometry
-from hotset.pipeline.runtime.run import Run
 from hotset.pipeline.settings import Settings, fingerprint
-from hotset.pipeline.stages.chunks import Chunk, ParsedLog, save_chunk
 from hotset.schemas import layout, records, storage
 from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema

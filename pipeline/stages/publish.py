@@ -4,7 +4,7 @@ from hotset.pipeline.report.card import render_card
 from hotset.pipeline.report.coverage import Point
 from hotset.pipeline.report.figures import Figures
 from hotset.pipeline.report.page import render_page
-from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.stages.write import write_shards
 from hotset.schemas import layout, records, storage
 from hotset.schemas.manifest import Manifest, Table

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
+from hotset.pipeline.data import merit
+from hotset.pipeline.data.merit import Merit
+from hotset.pipeline.data.partitions import Partition
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.runtime.resources import PROCESS_BYTES, THREAD_BYTES
-from hotset.pipeline.runtime.run import Run
 from hotset.pipeline.runtime.spill import Spill, write_spill
-from hotset.pipeline.stages import merit
 from hotset.pipeline.stages.count import Counted, Histograms, keep_values
-from hotset.pipeline.stages.merit import Merit
-from hotset.pipeline.stages.partitions import Partition
 from hotset.pipeline.stages.score import Scores
 from hotset.pipeline.units import format_bytes
 from hotset.schemas import layout

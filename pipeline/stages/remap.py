@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from hotset.pipeline import values
-from hotset.pipeline.reading.parquet import text_keys
-from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.data.chunks import Chunk, ParsedLog
+from hotset.pipeline.data.partitions import Exchange, Partition, plan_partitions
+from hotset.pipeline.data.samples import REMAP, ChunkSamples
+from hotset.pipeline.logs.parquet import text_keys
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.runtime.spill import Spill, write_spill
-from hotset.pipeline.stages.chunks import Chunk, ParsedLog
 from hotset.pipeline.stages.count import along_links
-from hotset.pipeline.stages.partitions import Exchange, Partition, plan_partitions
 from hotset.pipeline.stages.rank import Ranking
-from hotset.pipeline.stages.samples import REMAP, ChunkSamples
 from hotset.pipeline.stages.vocabulary import Vocabulary, reserved_rows
 from hotset.schemas import layout
 from hotset.schemas.manifest import VocabularyPart

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from hotset.pipeline.data.chunks import Codes
+from hotset.pipeline.data.partitions import Partition
 from hotset.pipeline.jit import kernel
-from hotset.pipeline.report import frequency
-from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.measure import levels as frequency
+from hotset.pipeline.policies import fae
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.pipeline.settings import Settings
-from hotset.pipeline.stages import fae
-from hotset.pipeline.stages.chunks import Codes
 from hotset.pipeline.stages.count import Histograms
-from hotset.pipeline.stages.partitions import Partition
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 
-from hotset.pipeline.reading.sources import place
-from hotset.pipeline.runtime.run import Run
-from hotset.pipeline.stages.chunks import Chunk, ParsedLog
+from hotset.pipeline.data.chunks import Chunk, ParsedLog
+from hotset.pipeline.logs.sources import place
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.units import format_share
 from hotset.schemas import layout
 from hotset.schemas.errors import InputError

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hotset.pipeline import values
-from hotset.pipeline.runtime.run import Run
+from hotset.pipeline.runtime.build import Run
 from hotset.pipeline.settings import Settings
 from hotset.pipeline.stages.rank import Ranking
 from hotset.schemas import layout, shards, storage

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hotset.pipeline.report.tally import Tally, Yardstick
-from hotset.pipeline.runtime.run import Run
-from hotset.pipeline.stages.samples import Samples, Window, windows
+from hotset.pipeline.data.samples import Samples, Window, windows
+from hotset.pipeline.measure.samples import Tally, Yardstick
+from hotset.pipeline.runtime.build import Run
 from hotset.schemas import layout
 from hotset.schemas.manifest import Shard
 from hotset.schemas.shards import ShardWriter

@@ -9,9 +9,9 @@ GEOMETRY = Geometry(
 
 def shrink_tasks(monkeypatch):
     monkeypatch.setattr("hotset.pipeline.runtime.resources.GEOMETRY", GEOMETRY)
-    monkeypatch.setattr("hotset.pipeline.reading.text.BLOCK_BYTES", 7_000)
+    monkeypatch.setattr("hotset.pipeline.logs.text.BLOCK_BYTES", 7_000)
 
 
 def shrink_files(monkeypatch):
-    monkeypatch.setattr("hotset.pipeline.stages.samples.WINDOW_ROWS", 512)
+    monkeypatch.setattr("hotset.pipeline.data.samples.WINDOW_ROWS", 512)
     monkeypatch.setattr("hotset.pipeline.stages.vocabulary.PART_ROWS", 700)

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from hotset.pipeline.cli import app
 from hotset.schemas import HotsetError
-from tests.pipeline.test_terminal import NAME, SHOWN
+from tests.pipeline.runtime.test_terminal import NAME, SHOWN
 
 
 def run(*words):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from hotset.schemas import DatasetError, Manifest
-from tests.pipeline.test_released_formats import V1
+from tests.pipeline.commands.test_released_formats import V1
 
 
 def load_changed(folder, change):

@@ -1,0 +1,1 @@
+"""A file for each public function. Only these put stages in order."""

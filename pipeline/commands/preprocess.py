@@ -1,0 +1,125 @@
+"""`hotset preprocess`: raw logs to a dataset."""
+
+from fractions import Fraction
+
+from hotset.pipeline.logs import files, sidecars, sources
+from hotset.pipeline.logs.files import InputFile, Paths
+from hotset.pipeline.report.coverage import Coverage
+from hotset.pipeline.report.figures import Figures
+from hotset.pipeline.report.strangers import unseen_warning
+from hotset.pipeline.runtime.build import Run, start_run
+from hotset.pipeline.runtime.resources import Resources
+from hotset.pipeline.settings import DEFAULT_HOLDOUT, Settings, bad_share_ceiling, budget_text, fingerprint, parse_share
+from hotset.pipeline.stages.choose import choose_hot_set
+from hotset.pipeline.stages.count import count
+from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
+from hotset.pipeline.stages.publish import publish
+from hotset.pipeline.stages.rank import limit_tables, rank
+from hotset.pipeline.stages.remap import remap
+from hotset.pipeline.stages.score import score
+from hotset.pipeline.stages.screen import screen, screen_finished
+from hotset.pipeline.stages.vocabulary import write_vocabulary
+from hotset.schemas.errors import SettingsError
+from hotset.schemas.logs import LogSchema
+from hotset.schemas.manifest import Manifest
+from hotset.schemas.storage import PathLike
+
+
+def run_stages(run: Run, inputs: list[InputFile], settings: Settings, max_bad_share: Fraction | None) -> Manifest:
+    log = parse(run, inputs, settings, sources.select_for_training)
+    screen(run, log, max_bad_share)
+    histograms = count(run, log, settings.min_count)
+    histograms = limit_tables(run, histograms, settings.max_table_rows)
+    settings.check_budget(sum(histograms.table_rows))
+    scores = score(run, histograms, settings)
+    ranking = rank(run, histograms, scores)
+    samples = remap(run, ranking)
+    run.claim()
+    save_rejected(run, log)
+    vocabulary = write_vocabulary(run, ranking, settings)
+    hot_set = choose_hot_set(run, vocabulary, samples, settings)
+    figures = Figures(run, vocabulary, samples, hot_set, settings)
+    frequency_curve = figures.frequency_curve(scores.levels if scores else None)
+    return publish(run, figures, frequency_curve=frequency_curve, clipped=log.clipped)
+
+
+def preprocess(
+    inputs: Paths,
+    out: PathLike,
+    *,
+    schema: PathLike = "criteo",
+    hot_budget: str | int | None = None,
+    target_hot_share: float | None = None,
+    embedding_dim: int = 16,
+    selection: str = "samples",
+    holdout: float | Fraction | Paths | None = None,
+    validation: Paths | None = None,
+    test: Paths | None = None,
+    min_count: int = 1,
+    max_table_rows: int | None = None,
+    on_bad_row: str = "error",
+    max_bad_share: float | str | None = None,
+    pad_short_rows: bool = False,
+    seed: int = 0,
+    overwrite: bool = False,
+    workers: int | None = None,
+    memory: str | int | None = None,
+    scheduler: str | None = None,
+    scratch: PathLike | None = None,
+    progress: bool = False,
+) -> Manifest:
+    """Turn raw logs into a dataset of hot and cold shards at `out`, and return its manifest.
+
+    The arguments are the options of `hotset preprocess`, which docs/commands.md lists. A failure that the
+    caller can fix is a `HotsetError`.
+    """
+    share, held_out = _holdout(holdout, own_files=validation is not None or test is not None)
+    settings = Settings(
+        schema=LogSchema.load(schema),
+        hot_budget=budget_text(hot_budget, target_hot_share),
+        target_hot_share=target_hot_share,
+        embedding_dim=embedding_dim,
+        selection=selection,
+        holdout=str(share),
+        min_count=min_count,
+        max_table_rows=max_table_rows,
+        on_bad_row=on_bad_row,
+        pad_short_rows=pad_short_rows,
+        seed=seed,
+    )
+    ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
+    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
+    found, passed_over = files.find_files(
+        settings.schema, train=inputs, holdout=held_out, validation=validation, test=test
+    )
+    with start_run(
+        out,
+        options,
+        identity=fingerprint("preprocess", settings, [(file.part, file.stamp) for file in found]),
+        log_identities=log_identities(found, settings),
+        reads=[file.location for file in found],
+        overwrite=overwrite,
+    ) as run:
+        if passed_over:
+            run.progress.note(sidecars.sentence(passed_over))
+        if run.finished:
+            screen_finished(run.finished.inputs, run.out, ceiling)
+        manifest = run.finished or run_stages(run, found, settings, ceiling)
+        # A tail is read as the lines before it are, but other files may not be.
+        if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(run.out))):
+            run.progress.warn(f"Warning: {warning}")
+        return manifest
+
+
+def _holdout(holdout: float | Fraction | Paths | None, *, own_files: bool) -> tuple[Fraction, Paths | None]:
+    """The share of the input to hold out, and the files to."""
+    if holdout is None:
+        return Fraction(0 if own_files else DEFAULT_HOLDOUT), None
+    share = parse_share(holdout) if isinstance(holdout, str | float | int | Fraction) else None
+    if own_files and share != 0:
+        raise SettingsError("--holdout makes the validation and test splits. Give it, or --validation and --test.")
+    if share is None and not isinstance(holdout, float | int | Fraction):
+        return Fraction(0), holdout
+    if share is None or not 0 <= share < 1:
+        raise SettingsError(f"--holdout {holdout}: a share is at least 0 and below 1. For a file, write ./{holdout}.")
+    return share, None

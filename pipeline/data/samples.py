@@ -1,0 +1,176 @@
+"""Samples with their ids, a window at a time: from chunks, or from the shards of a finished dataset.
+
+A window is a fixed range of a split's rows, and becomes at most one hot and one cold shard. It is handled in
+four blocks, which become row groups. Neither depends on how the input was cut up.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotset.pipeline.data.chunks import decode
+from hotset.pipeline.data.partitions import Exchange
+from hotset.pipeline.runtime.spill import Spill
+from hotset.schemas import layout, shards
+from hotset.schemas.errors import DatasetError
+from hotset.schemas.manifest import Column, Input, Manifest, Shard, Split
+
+REMAP = "remap"
+WINDOW_ROWS = 4 * shards.ROW_GROUP_SAMPLES
+_WINDOW_CELLS = 48 * WINDOW_ROWS
+
+
+@dataclass(frozen=True)
+class Window:
+    split: str
+    part: int
+    first_row: int
+    end_row: int
+    block_rows: int
+
+    @property
+    def rows(self) -> int:
+        return self.end_row - self.first_row
+
+    @property
+    def block_bounds(self) -> list[tuple[int, int]]:
+        firsts = range(self.first_row, self.end_row, self.block_rows)
+        return [(first, min(first + self.block_rows, self.end_row)) for first in firsts]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Samples in order of row. `dense` is [columns, samples] and `ids` is [tables, samples]."""
+
+    rows: NDArray[np.int64]
+    labels: NDArray[np.int8] | None
+    dense: NDArray[np.float32]
+    ids: NDArray[np.int32]
+
+    @classmethod
+    def empty(cls, columns: tuple[Column, ...], samples: int) -> "Block":
+        roles = [column.role for column in columns]
+        return cls(
+            np.empty(samples, np.int64),
+            np.empty(samples, np.int8) if "label" in roles else None,
+            np.empty((roles.count("dense"), samples), np.float32),
+            np.empty((roles.count("id"), samples), np.int32),
+        )
+
+    @property
+    def arrays(self) -> list[NDArray[Any]]:
+        """One for each column of a shard."""
+        return [self.rows, *([] if self.labels is None else [self.labels]), *self.dense, *self.ids]
+
+
+class Samples(Protocol):
+    @property
+    def columns(self) -> tuple[Column, ...]: ...
+
+    @property
+    def splits(self) -> dict[str, Split]: ...
+
+    @property
+    def inputs(self) -> tuple[Input, ...]: ...
+
+    def blocks(self, window: Window) -> Iterator[Block]: ...
+
+
+def windows(samples: Samples, *splits: str) -> list[Window]:
+    size = WINDOW_ROWS
+    while size * len(samples.columns) > _WINDOW_CELLS:  # so that a wide log takes no more memory
+        size //= 2
+    return [
+        Window(name, part, first, min(first + size, samples.splits[name].end_row), size // 4)
+        for name in splits or layout.SPLITS
+        for part, first in enumerate(range(samples.splits[name].first_row, samples.splits[name].end_row, size))
+    ]
+
+
+def main_split(samples: Samples) -> str:
+    """The split whose hot share matters: train, or test in what `apply` made."""
+    return "train" if samples.splits["train"].samples else "test"
+
+
+@dataclass(frozen=True)
+class ChunkSamples:
+    exchange: Exchange
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.exchange.log.schema.shard_columns(labelled=self.exchange.log.labelled)
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return self.exchange.log.splits
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self.exchange.log.inputs
+
+    def blocks(self, window: Window) -> Iterator[Block]:
+        chunks, current, ids = self.exchange.log.chunks, -1, []
+        for first, end in window.block_bounds:
+            sizes = {index: size for index, chunk in enumerate(chunks) if (size := chunk.samples_between(first, end))}
+            block, done = Block.empty(self.columns, sum(sizes.values())), 0
+            for index, size in sizes.items():
+                if index != current:
+                    current, ids = index, self.exchange.replies(REMAP, index, np.int32(layout.MISSING_ID))
+                place, done = slice(done, done + size), done + size
+                with Spill(chunks[index].location) as spill:
+                    start, stop, block.rows[place] = chunks[index].select(spill, first, end)
+                    if block.labels is not None:
+                        block.labels[place] = spill.read("label", start, stop)
+                    for n, dense in enumerate(block.dense):
+                        decode(spill.read(f"numbers{n}"), spill.read(f"dense{n}", start, stop), dense[place])
+                    for table, dictionary in enumerate(ids):
+                        decode(dictionary, spill.read(f"codes{table}", start, stop), block.ids[table, place])
+            yield block
+
+
+@dataclass(frozen=True)
+class ShardSamples:
+    dataset: str
+    manifest: Manifest
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.manifest.columns
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return self.manifest.splits
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self.manifest.inputs
+
+    def shards_of(self, window: Window) -> list[Shard]:
+        paths = [layout.shard_path(window.split, kind, window.part) for kind in layout.KINDS]
+        return [shard for shard in self.manifest.shards if shard.path in paths]
+
+    def read(self, shard: Shard) -> list[NDArray[Any]]:
+        with shards.open_parquet(self.dataset, shard) as file:
+            found, expected = file.schema_arrow, shards.shard_schema(self.columns)
+            if (found.names, found.types) != (expected.names, expected.types):
+                raise DatasetError(f"{self.dataset}/{shard.path}: its columns are not the manifest's.")
+            return [shards.as_numpy(file.read([name], use_threads=False)[0]) for name in expected.names]
+
+    def blocks(self, window: Window) -> Iterator[Block]:
+        return self.merge(window, [self.read(shard) for shard in self.shards_of(window)])
+
+    def merge(self, window: Window, kinds: list[list[NDArray[Any]]]) -> Iterator[Block]:
+        for bounds in window.block_bounds if kinds else ():
+            places = [slice(*arrays[0].searchsorted(bounds)) for arrays in kinds]
+            columns = zip(
+                *([array[place] for array in arrays] for arrays, place in zip(kinds, places, strict=True)), strict=True
+            )
+            pieces = list(columns)
+            order = np.concatenate(pieces[0]).argsort(kind="stable")
+            block = Block.empty(self.columns, len(order))
+            for parts, array in zip(pieces, block.arrays, strict=True):
+                np.concatenate(parts).take(order, out=array, mode="clip")
+            yield block

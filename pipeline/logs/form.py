@@ -1,0 +1,170 @@
+"""A log's form: which of its fields is which of the schema's columns.
+
+It is found once for each file, from the header and the first lines. Where those allow two readings the file is
+refused. Types come from the schema and are never inferred.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hotset.pipeline.logs import names, plain
+from hotset.schemas.logs import MAX_COLUMNS, LogSchema
+
+PASSED_OVER, TRAILING = -1, -2
+"""Slots for fields that are not in the schema: one that may hold anything, and one that must be empty."""
+
+INDEX_NAME = re.compile(r"|(row[ _]?)?(id|idx|index|num(ber)?)|row|unnamed: 0", re.IGNORECASE)
+NAME_THEM = "Put a header with the schema's names on the first line"
+
+Rows = Sequence[list[str]]
+
+
+class BadForm(Exception):
+    """The rest of a sentence that starts with the file's name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Form:
+    """`slots` has each field's place in the schema. The data starts after `start` bytes and `lines` lines."""
+
+    slots: tuple[int, ...]
+    notes: tuple[str, ...]
+    delimiter: str = ""
+    encoding: str = "utf-8"
+    bare_returns: bool = False
+    header: tuple[str, ...] = ()
+    start: int = 0
+    lines: int = 0
+    line_bytes: int = 0
+
+
+def check_width(fields: int) -> None:
+    if fields > MAX_COLUMNS:
+        raise BadForm(f"has {fields:,} columns, and the limit is {MAX_COLUMNS:,}")
+
+
+def match_columns(header: list[str], rows: Rows, schema: LogSchema) -> Form:
+    """Find the schema's columns by their names where the header has any, and by position otherwise."""
+    slots = slots_by_name(header, schema)
+    if any(slot >= 0 and schema.columns[slot].role in ("dense", "categorical") for slot in slots):
+        form = Form(slots=tuple(slots), notes=("named columns", *_check_names(header, slots, schema)))
+    else:
+        options = [form for form in _positional_forms(rows, schema) if len(header) in (0, len(form.slots))]
+        if not options:
+            raise BadForm(_mismatch(f"has {len(header)} columns, not named as in the schema", header, schema))
+        form = max(options, key=lambda option: _fit(option.slots, rows, schema))
+        if any(named >= 0 and named != slot for named, slot in zip(slots, form.slots, strict=False)):
+            raise BadForm(_mismatch("has its label elsewhere than the schema, and other names", header, schema))
+        _refuse_misplaced_names(header, form.slots, schema)
+        _refuse_doubtful_index(header, form.slots, rows, schema)
+        form = replace(form, notes=("columns by position" if header else "no header", *form.notes))
+    _refuse_encoded(form.slots, rows, schema)
+    labelled = schema.slots("label")[0] in form.slots
+    return form if labelled else replace(form, notes=(*form.notes, "no labels"))
+
+
+def slots_by_name(cells: list[str], schema: LogSchema) -> list[int]:
+    known = {name.lower(): slot for slot, c in enumerate(schema.columns) for name in (c.name, *c.aliases)}
+    return [known.get(cell.strip(" \xa0#").lower(), known.get(cell.lower(), PASSED_OVER)) for cell in cells]
+
+
+def _refuse_misplaced_names(header: list[str], slots: tuple[int, ...], schema: LogSchema) -> None:
+    """Unknown names are taken in order, unless one is more like a column that the order gives to another."""
+    likenesses = names.likenesses(tuple(header), schema)
+    in_place = {slot: likeness.get(slot, 0) for slot, likeness in zip(slots, likenesses, strict=False)}
+    for name, slot, likeness in zip(header, slots, likenesses, strict=False):
+        for other in sorted(likeness, key=likeness.__getitem__, reverse=True):
+            if likeness[other] > max(in_place[slot], in_place.get(other, 0)):
+                taken = f"be read as {schema.columns[slot].name}" if slot >= 0 else "be passed over"
+                raise BadForm(
+                    f"has the column {name[:40]!r}, which resembles the schema's {schema.columns[other].name} but by "
+                    f"its position would {taken}. Use the schema's names in the header, or list the header's in "
+                    "the schema's `aliases`"
+                )
+
+
+def _refuse_doubtful_index(header: list[str], slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> None:
+    """Of one field too many, the first is the spare only if it is plainly an index, or the types leave no choice."""
+    if slots[0] != PASSED_OVER or (header and not header[0].strip()):
+        return
+    firsts = [row[0].strip() for row in rows]
+    if all(re.fullmatch(r"[0-9]{1,19}", cell) for cell in firsts):
+        counts_up = all(int(after) == int(before) + 1 for before, after in itertools.pairwise(firsts))
+        if counts_up or (header and INDEX_NAME.fullmatch(header[0].strip())):
+            return
+    field, column = next(
+        (field, schema.columns[slot]) for field, slot in enumerate(slots[1:]) if schema.columns[slot].role != "ignore"
+    )
+    if 2 * sum(field < len(row) and plain.fits(row[field], column) for row in rows) > len(rows):
+        raise BadForm(
+            f"has {len(slots)} fields, where {len(slots) - 1} are expected, and the first ({some(firsts)}) is no "
+            f"integer index that counts the lines, so it is unclear which to pass over. {NAME_THEM}, or give the "
+            'spare field a column with the role "ignore" in the schema'
+        )
+
+
+def _check_names(header: list[str], slots: list[int], schema: LogSchema) -> list[str]:
+    for slot, column in enumerate(schema.columns):
+        if slots.count(slot) > 1:
+            twins = [name for name, other in zip(header, slots, strict=True) if other == slot]
+            raise BadForm(f"has the column {column.name} more than once, as {' and '.join(map(repr, twins))}")
+    absent = [c.name for slot, c in enumerate(schema.columns) if slot not in slots and c.type]
+    if absent:
+        raise BadForm(_mismatch(f"lacks the schema's column {some(absent)}", header, schema))
+    extra = [name or "(unnamed)" for name, slot in zip(header, slots, strict=True) if slot < 0]
+    return [f"passing over {some(extra)}"] if extra else []
+
+
+def _mismatch(fault: str, header: list[str], schema: LogSchema) -> str:
+    other = "--schema avazu" if "banner_pos" in header else "another --schema, or `aliases` in yours"
+    return f"{fault}. Its header has {some(header)}; the schema has {len(schema.columns)} columns. Use {other}"
+
+
+def some(cells: list[str]) -> str:
+    more = f" and {len(cells) - 5} more" if len(cells) > 5 else ""
+    return ", ".join(cell[:40] for cell in cells[:5]) + more
+
+
+def _positional_forms(rows: Rows, schema: LogSchema) -> Iterator[Form]:
+    """The ways in which fields may stand, likeliest first."""
+    firsts = [row[0] for row in rows]
+    indexed = len(set(firsts)) == len(firsts) and all(firsts)
+    every = tuple(range(len(schema.columns)))
+    for slots in (every, tuple(slot for slot in every if schema.columns[slot].role != "label")):
+        yield Form(slots=slots, notes=())
+        if all(len(row) > len(slots) and not row[-1] for row in rows[:2]):
+            yield Form(slots=(*slots, TRAILING), notes=("a delimiter at each line's end",))
+        if indexed and len(rows) > (1 if slots == every else 2):
+            yield Form(slots=(PASSED_OVER, *slots), notes=("passing over an index column",))
+
+
+def _fit(slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> int:
+    """The evidence for a layout: rows of its width, and fields that look right, less those that are wrong."""
+    score = sum(len(row) == len(slots) for row in rows)
+    for row in rows:
+        for slot, cell in zip(slots, row, strict=False):
+            if slot >= 0 and (column := schema.columns[slot]).type != "string":
+                try:
+                    present = plain.read_value(cell, column) is not None
+                    score += present and (column.type != "hex" or len(cell) == column.digits)
+                except plain.BadRow:
+                    score -= 1
+    return score
+
+
+def _refuse_encoded(slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> None:
+    """Decimal ids are valid hex too, so only many of them together give an encoded log away."""
+    ids = [
+        (cell.removesuffix(".0"), schema.columns[slot].digits)
+        for row in rows
+        for slot, cell in zip(slots, row, strict=False)
+        if slot >= 0 and schema.columns[slot].type == "hex" and cell.lower() not in ("", *plain.MISSING_WORDS)
+    ]
+    decimal = all(re.fullmatch(r"0|-?[1-9]\d*", cell) for cell, _ in ids)
+    if len(ids) >= 10 and decimal and any(len(cell) != digits for cell, digits in ids):
+        raise BadForm(
+            "looks already encoded: its ids are decimal numbers, where the schema expects hex. For "
+            'Criteo use --schema criteo-encoded; in a schema of your own, the type "integer"'
+        )

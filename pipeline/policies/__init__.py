@@ -1,0 +1,1 @@
+"""How hot rows are picked."""

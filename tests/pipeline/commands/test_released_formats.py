@@ -1,0 +1,33 @@
+"""Datasets stored by earlier releases open whole. The fixtures are generated, and must never be made again."""
+
+import math
+from pathlib import Path
+
+import pytest
+
+from hotset.pipeline import apply, preprocess, rebudget, verify
+from hotset.schemas import Manifest
+from hotset.trainer import ShardReader
+from tests.pipeline.audit import audit
+
+V1 = Path(__file__).parents[2] / "fixtures/dataset-v1"
+
+
+@pytest.fixture
+def rows():
+    fields = [line.split("\t") for line in (V1 / "log.tsv").read_text().splitlines()]
+    return [(int(f[0]), [math.log1p(max(int(f[1]), 0))], f[2:]) if len(f) == 5 else None for f in fields]
+
+
+def test_version_1(rows, tmp_path):
+    assert verify(V1 / "dataset") == []
+    assert sorted(row for batch in ShardReader(V1 / "dataset") for row in batch.rows) == [*range(7), *range(8, 36)]
+    rebudget(V1 / "dataset", tmp_path / "wider", hot_budget="80%")
+    assert audit(tmp_path / "wider", rows)["train"] > audit(V1 / "dataset", rows)["train"]
+    apply(V1 / "dataset", V1 / "log.tsv", tmp_path / "new", on_bad_row="skip")
+    audit(tmp_path / "new", rows, train_rows=[row for row in rows[:36] if row])
+
+
+def test_the_same_log_still_gets_the_same_ids(tmp_path):
+    again = preprocess(V1 / "log.tsv", tmp_path / "out", schema=V1 / "schema.toml", on_bad_row="skip")
+    assert again.id_space == Manifest.load(V1 / "dataset").id_space
