@@ -22,7 +22,7 @@ SELECTIONS = ("samples", "frequency", "fae")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class DatasetSettings:
     """`holdout` is a share of the rows, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
 
     A new field needs a default that means what was done without it: stored datasets then stay up to date.
@@ -56,7 +56,7 @@ class Settings:
             raise SettingsError(f"--target-hot-share is a share above 0 and up to 1, not {self.target_hot_share}.")
 
     @classmethod
-    def of(cls, manifest: Manifest, dataset: str) -> "Settings":
+    def of(cls, manifest: Manifest, dataset: str) -> "DatasetSettings":
         try:
             return records.restore(cls, manifest.settings, "settings")
         except (ValueError, SettingsError) as error:
@@ -120,7 +120,7 @@ def parse_share(share: object) -> Fraction | None:
 
 
 def bad_share_ceiling(max_bad_share: float | str | None, on_bad_row: str) -> Fraction | None:
-    """It can stop a run but never changes a result, so it is not among the `Settings`."""
+    """It can stop a run but never changes a result, so it is not among the `DatasetSettings`."""
     if max_bad_share is None:
         return None
     share = parse_share(max_bad_share)

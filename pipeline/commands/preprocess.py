@@ -7,9 +7,16 @@ from hotset.pipeline.logs.files import InputFile, Paths
 from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.figures import Figures
 from hotset.pipeline.report.strangers import unseen_warning
-from hotset.pipeline.runtime.build import Run, start_run
+from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DEFAULT_HOLDOUT, Settings, bad_share_ceiling, budget_text, fingerprint, parse_share
+from hotset.pipeline.settings import (
+    DEFAULT_HOLDOUT,
+    DatasetSettings,
+    bad_share_ceiling,
+    budget_text,
+    fingerprint,
+    parse_share,
+)
 from hotset.pipeline.stages.choose import choose_hot_set
 from hotset.pipeline.stages.count import count
 from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
@@ -25,22 +32,24 @@ from hotset.schemas.manifest import Manifest
 from hotset.schemas.storage import PathLike
 
 
-def run_stages(run: Run, inputs: list[InputFile], settings: Settings, max_bad_share: Fraction | None) -> Manifest:
-    log = parse(run, inputs, settings, sources.select_for_training)
-    screen(run, log, max_bad_share)
-    histograms = count(run, log, settings.min_count)
-    histograms = limit_tables(run, histograms, settings.max_table_rows)
+def run_stages(
+    build: Build, inputs: list[InputFile], settings: DatasetSettings, max_bad_share: Fraction | None
+) -> Manifest:
+    log = parse(build, inputs, settings, sources.select_for_training)
+    screen(build, log, max_bad_share)
+    histograms = count(build, log, settings.min_count)
+    histograms = limit_tables(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
-    scores = score(run, histograms, settings)
-    ranking = rank(run, histograms, scores)
-    samples = remap(run, ranking)
-    run.claim()
-    save_rejected(run, log)
-    vocabulary = write_vocabulary(run, ranking, settings)
-    hot_set = choose_hot_set(run, vocabulary, samples, settings)
-    figures = Figures(run, vocabulary, samples, hot_set, settings)
+    scores = score(build, histograms, settings)
+    ranking = rank(build, histograms, scores)
+    samples = remap(build, ranking)
+    build.claim()
+    save_rejected(build, log)
+    vocabulary = write_vocabulary(build, ranking, settings)
+    hot_set = choose_hot_set(build, vocabulary, samples, settings)
+    figures = Figures(build, vocabulary, samples, hot_set, settings)
     frequency_curve = figures.frequency_curve(scores.levels if scores else None)
-    return publish(run, figures, frequency_curve=frequency_curve, clipped=log.clipped)
+    return publish(build, figures, frequency_curve=frequency_curve, clipped=log.clipped)
 
 
 def preprocess(
@@ -74,7 +83,7 @@ def preprocess(
     caller can fix is a `HotsetError`.
     """
     share, held_out = _holdout(holdout, own_files=validation is not None or test is not None)
-    settings = Settings(
+    settings = DatasetSettings(
         schema=LogSchema.load(schema),
         hot_budget=budget_text(hot_budget, target_hot_share),
         target_hot_share=target_hot_share,
@@ -92,22 +101,22 @@ def preprocess(
     found, passed_over = files.find_files(
         settings.schema, train=inputs, holdout=held_out, validation=validation, test=test
     )
-    with start_run(
+    with start_build(
         out,
         options,
         identity=fingerprint("preprocess", settings, [(file.part, file.stamp) for file in found]),
         log_identities=log_identities(found, settings),
         reads=[file.location for file in found],
         overwrite=overwrite,
-    ) as run:
+    ) as build:
         if passed_over:
-            run.progress.note(sidecars.sentence(passed_over))
-        if run.finished:
-            screen_finished(run.finished.inputs, run.out, ceiling)
-        manifest = run.finished or run_stages(run, found, settings, ceiling)
+            build.progress.note(sidecars.sentence(passed_over))
+        if build.finished:
+            screen_finished(build.finished.inputs, build.out, ceiling)
+        manifest = build.finished or run_stages(build, found, settings, ceiling)
         # A tail is read as the lines before it are, but other files may not be.
-        if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(run.out))):
-            run.progress.warn(f"Warning: {warning}")
+        if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(build.out))):
+            build.progress.warn(f"Warning: {warning}")
         return manifest
 
 

@@ -10,9 +10,9 @@ from hotset.pipeline.logs.files import InputFile, Paths
 from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.figures import Figures
 from hotset.pipeline.report.strangers import missing_warning, unseen_warning
-from hotset.pipeline.runtime.build import Run, start_run
+from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import Settings, bad_share_ceiling, budget_text, fingerprint
+from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, budget_text, fingerprint
 from hotset.pipeline.stages.choose import HotSet, choose_hot_set
 from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
 from hotset.pipeline.stages.publish import publish
@@ -52,21 +52,21 @@ def rebudget(
     settings.check_budget(report.total_rows)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     identity, reads = fingerprint("rebudget", manifest, settings), [f"{dataset}/{layout.MANIFEST}"]
-    with start_run(out, options, identity=identity, reads=reads, overwrite=overwrite) as run:
-        if run.finished:
-            return run.finished
+    with start_build(out, options, identity=identity, reads=reads, overwrite=overwrite) as build:
+        if build.finished:
+            return build.finished
         size = sum(file.bytes for file in (*manifest.shards, *manifest.vocabulary))
-        run.size_up(cells=0, scratch_bytes=0, dataset_bytes=size)
-        run.claim()
-        copy_files(run, dataset, manifest.vocabulary)
+        build.size_up(cells=0, scratch_bytes=0, dataset_bytes=size)
+        build.claim()
+        copy_files(build, dataset, manifest.vocabulary)
         if report.rejected_rows:
             rejected = storage.open_read(f"{dataset}/{layout.REJECTED}")
-            with rejected, storage.open_write(f"{run.dataset}/{layout.REJECTED}") as copy:
+            with rejected, storage.open_write(f"{build.dataset}/{layout.REJECTED}") as copy:
                 shutil.copyfileobj(rejected, copy)
         vocabulary, samples = Vocabulary.of(manifest, dataset), ShardSamples(dataset, manifest)
-        figures = Figures(run, vocabulary, samples, choose_hot_set(run, vocabulary, samples, settings), settings)
+        figures = Figures(build, vocabulary, samples, choose_hot_set(build, vocabulary, samples, settings), settings)
         curve = tuple(replace(point, bytes=point.rows * settings.row_bytes) for point in report.frequency_curve)
-        return publish(run, figures, frequency_curve=curve, clipped=report.clipped_values)
+        return publish(build, figures, frequency_curve=curve, clipped=report.clipped_values)
 
 
 def apply(
@@ -90,48 +90,48 @@ def apply(
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     found, passed_over = files.find_files(settings.schema, test=inputs)
-    with start_run(
+    with start_build(
         out,
         options,
         identity=fingerprint("apply", manifest, settings, [file.stamp for file in found]),
         log_identities=log_identities(found, settings),
         reads=[f"{dataset}/{layout.MANIFEST}", *(file.location for file in found)],
         overwrite=overwrite,
-    ) as run:
+    ) as build:
         if passed_over:
-            run.progress.note(sidecars.sentence(passed_over))
-        if run.finished:
-            screen_finished(run.finished.inputs, run.out, ceiling)
+            build.progress.note(sidecars.sentence(passed_over))
+        if build.finished:
+            screen_finished(build.finished.inputs, build.out, ceiling)
         vocabulary = Vocabulary.of(manifest, dataset)
-        applied = run.finished or _encode(run, found, vocabulary, HotSet.of(report), settings, ceiling)
-        coverage = Coverage.load(run.out)
+        applied = build.finished or _encode(build, found, vocabulary, HotSet.of(report), settings, ceiling)
+        coverage = Coverage.load(build.out)
         for warning in filter(None, [unseen_warning(coverage), missing_warning(coverage, report)]):
-            run.progress.warn(f"Warning: {warning}")
+            build.progress.warn(f"Warning: {warning}")
         return applied
 
 
 def _encode(
-    run: Run,
+    build: Build,
     inputs: list[InputFile],
     vocabulary: Vocabulary,
     hot_set: HotSet,
-    settings: Settings,
+    settings: DatasetSettings,
     max_bad_share: Fraction | None,
 ) -> Manifest:
-    log = parse(run, inputs, settings, sources.select_for_scoring)
-    screen(run, log, max_bad_share)
-    run.claim()
-    copy_files(run, vocabulary.dataset, vocabulary.parts)
-    save_rejected(run, log)
-    figures = Figures(run, vocabulary, remap_frozen(run, log, vocabulary), hot_set, settings)
-    return publish(run, figures, frequency_curve=(), clipped=log.clipped)
+    log = parse(build, inputs, settings, sources.select_for_scoring)
+    screen(build, log, max_bad_share)
+    build.claim()
+    copy_files(build, vocabulary.dataset, vocabulary.parts)
+    save_rejected(build, log)
+    figures = Figures(build, vocabulary, remap_frozen(build, log, vocabulary), hot_set, settings)
+    return publish(build, figures, frequency_curve=(), clipped=log.clipped)
 
 
-def _open(dataset: PathLike, out: PathLike) -> tuple[str, Manifest, Coverage, Settings]:
+def _open(dataset: PathLike, out: PathLike) -> tuple[str, Manifest, Coverage, DatasetSettings]:
     location = storage.locate(dataset)
     manifest, report = Manifest.load(location), Coverage.load(location)
     if f"{storage.resolve(out)}/".startswith(f"{storage.resolve(location)}/"):
         raise SettingsError(f"--out {out} is the dataset being read, or inside it. Choose another folder.")
     if report.chosen.rows != sum(table.hot_rows for table in manifest.tables):
         raise DatasetError(f"{location} is damaged: its report and manifest disagree. Run `hotset verify` on it.")
-    return location, manifest, report, Settings.of(manifest, location)
+    return location, manifest, report, DatasetSettings.of(manifest, location)

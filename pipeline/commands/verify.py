@@ -11,7 +11,7 @@ from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.figures import Figures
 from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.settings import Settings
+from hotset.pipeline.settings import DatasetSettings
 from hotset.pipeline.stages.choose import HotSet
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import printable
@@ -31,7 +31,7 @@ def verify(
 
 def _run_checks(audit: Audit) -> None:
     check_listing(audit)
-    settings, report = Settings.of(audit.manifest, audit.dataset), audit.attempt(Coverage.load, audit.dataset)
+    settings, report = DatasetSettings.of(audit.manifest, audit.dataset), audit.attempt(Coverage.load, audit.dataset)
     if not check_vocabulary(audit) or not report:
         check_shards(audit, None)
         return

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.jit import kernel
-from hotset.pipeline.logs.batch import Batch, Fault, Rejected
+from hotset.pipeline.logs.batch import Fault, LineBatch, Rejected
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.schemas import records
 from hotset.schemas.logs import TRANSFORMS, LogSchema
@@ -91,7 +91,7 @@ class ParsedLog:
         return {c.name: sum(chunk.clipped[n] for chunk in self.chunks) for n, c in enumerate(self.schema.dense)}
 
 
-def save_chunk(batch: Batch, location: str, *, labelled: bool) -> Chunk:
+def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
     schema = batch.schema
     arrays: dict[str, values.Values] = {}
     rows = batch.samples + len(batch.rejected)

@@ -42,7 +42,7 @@ class BadLine(Exception):
         self.line, self.cause, self.column, self.skippable = line, cause, column, skippable
 
 
-class Batch:
+class LineBatch:
     """`keys` has a row for each column of the schema, and a spare one for fields that are passed over."""
 
     def __init__(self, schema: LogSchema, *, cells: int, heap_bytes: int, skip_bad_rows: bool) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.logs import containers, form, kernels, plain, slow
-from hotset.pipeline.logs.batch import Batch
+from hotset.pipeline.logs.batch import LineBatch
 from hotset.pipeline.logs.form import BadForm, Form
 from hotset.schemas import storage
 from hotset.schemas.logs import LogColumn, LogSchema
@@ -40,7 +40,7 @@ def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
     return replace(found, header=tuple(field.name for field in fields)), sizes
 
 
-def read_parquet(location: str, layout: Form, row_groups: range, batch: Batch) -> Iterator[None]:
+def read_parquet(location: str, layout: Form, row_groups: range, batch: LineBatch) -> Iterator[None]:
     """Read row groups from `batch.cursor` on. Yields whenever the batch is full, for the caller to clear it."""
     wanted = {
         name: slot
@@ -110,7 +110,7 @@ def _as_cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _append(batch: Batch, arrays: dict[int, pa.Array], rows: int) -> None:
+def _append(batch: LineBatch, arrays: dict[int, pa.Array], rows: int) -> None:
     keys = batch.keys[:, batch.samples : batch.samples + rows]
     faults: dict[int, plain.BadRow] = {}
     slow_rows: dict[int, tuple[str, LogColumn]] = {}
@@ -151,7 +151,7 @@ def _spell_floats(array: pa.Array) -> tuple[pa.Array, list[int]]:
     return pc.if_else(whole, integers, others), np.flatnonzero(inexact).tolist()
 
 
-def _convert(array: pa.Array, batch: Batch, slot: int, keys: NDArray[np.uint64]) -> pa.Array:
+def _convert(array: pa.Array, batch: LineBatch, slot: int, keys: NDArray[np.uint64]) -> pa.Array:
     """Fill `keys`, with DOUBT where the plain parser must decide. Returns the array for it to look at."""
     column = batch.schema.columns[slot]
     if pa.types.is_dictionary(array.type) and (column.type == "string" or not array.dictionary):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hotset.pipeline.logs import containers, kernels, plain, slow, tokenizer
-from hotset.pipeline.logs.batch import BadLine, Batch
+from hotset.pipeline.logs.batch import BadLine, LineBatch
 from hotset.pipeline.logs.form import TRAILING, Form
 from hotset.pipeline.logs.sources import Piece
 from hotset.schemas import storage
@@ -22,7 +22,7 @@ _LINES_AT_ONCE = 88
 _PADDING = bytes(kernels.PADDING)
 
 
-def read_text(piece: Piece, batch: Batch, *, pad_short_rows: bool) -> Iterator[None]:
+def read_text(piece: Piece, batch: LineBatch, *, pad_short_rows: bool) -> Iterator[None]:
     """Read a piece from `batch.cursor` on. Yields whenever the batch is full, for the caller to clear it."""
     assert piece.source.form
     parser = TextParser(piece.source.form, batch, pad_short_rows=pad_short_rows)
@@ -32,7 +32,7 @@ def read_text(piece: Piece, batch: Batch, *, pad_short_rows: bool) -> Iterator[N
 
 
 class TextParser:
-    def __init__(self, form: Form, batch: Batch, *, pad_short_rows: bool) -> None:
+    def __init__(self, form: Form, batch: LineBatch, *, pad_short_rows: bool) -> None:
         self.form, self.batch, self.pad_short_rows = form, batch, pad_short_rows
         columns = batch.schema.columns
         unnamed = {TRAILING: kernels.EMPTY}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.report.coverage import Calibration
-from hotset.pipeline.settings import Settings
+from hotset.pipeline.settings import DatasetSettings
 
 SAMPLING_RATE = 0.05
 SMALL_TABLE_BYTES = 10**6
@@ -22,7 +22,7 @@ ALWAYS = 1 << 62
 """The sampled count of rows that are hot at any threshold: the reserved ones, and those of small tables."""
 
 
-def is_small(table_rows: int, settings: Settings) -> bool:
+def is_small(table_rows: int, settings: DatasetSettings) -> bool:
     return table_rows * settings.row_bytes < SMALL_TABLE_BYTES
 
 

@@ -12,7 +12,7 @@ from hotset.pipeline.measure.rows import take_census
 from hotset.pipeline.measure.samples import GROUP_FIELDS, Tally, Yardstick
 from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedRow, TableCoverage, share
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.settings import Settings
+from hotset.pipeline.settings import DatasetSettings
 from hotset.pipeline.stages.choose import HotSet
 from hotset.pipeline.stages.vocabulary import Vocabulary
 from hotset.schemas import layout, records, storage
@@ -22,7 +22,7 @@ _REJECTED_EXAMPLES = 10
 
 class Figures:
     def __init__(
-        self, run: Runner, vocabulary: Vocabulary, samples: Samples, hot_set: HotSet, settings: Settings
+        self, run: Runner, vocabulary: Vocabulary, samples: Samples, hot_set: HotSet, settings: DatasetSettings
     ) -> None:
         self.vocabulary, self.samples, self._hot_set, self.settings = vocabulary, samples, hot_set, settings
         self._ladder = hot_set.ladder

@@ -1,4 +1,4 @@
-"""One run of a command: an executor, a scratch folder and the dataset being built, for stages to work with."""
+"""One attempt at a dataset: an executor, a scratch folder and the folder being filled, for stages to work with."""
 
 import contextlib
 import errno
@@ -18,7 +18,7 @@ from hotset.schemas.manifest import Manifest
 from hotset.schemas.outputs import check_outside_datasets
 
 
-class Run(Runner):
+class Build(Runner):
     """Stages write to `dataset` and `scratch`, whose names hold a fingerprint of all that they depend on.
 
     Each input file is parsed into a folder of its own, which outlives a change of budget or of another file.
@@ -117,7 +117,7 @@ class Run(Runner):
 
 
 @contextlib.contextmanager
-def start_run(
+def start_build(
     out: storage.PathLike,
     options: Resources,
     *,
@@ -125,40 +125,40 @@ def start_run(
     log_identities: Sequence[str] = (),
     reads: Sequence[str],
     overwrite: bool,
-) -> Iterator[Run]:
-    """Lock the output and set up. If the dataset asked for is already there, it is the run's `finished`."""
+) -> Iterator[Build]:
+    """Lock the output and set up. If the dataset asked for is already there, it is the build's `finished`."""
     if not os.fspath(out):
         raise SettingsError("--out is empty.")
     out = storage.locate(out)
-    run = Run(options, storage.resolve(out), identity, log_identities)
+    build = Build(options, storage.resolve(out), identity, log_identities)
     with _plain_failures(out), contextlib.ExitStack() as stack:
         check_outside_datasets(out)
         if options.scratch is not None:
             check_outside_datasets(options.scratch, "--scratch")
         if storage.is_local(out):
-            output.check_replaceable(run.out)
-            stack.enter_context(output.locked(output.work_folder(run.out), out))
-            output.finish_swap(run.out)
-        run.finished = output.finished_dataset(run.out, identity, overwrite=overwrite)
-        if storage.is_local(run.scratch_root):
-            stack.enter_context(output.locked(run.scratch_root, out))
-        if run.finished:
-            run.progress.note(f"{out} is up to date.")
-            run.clean_up()
-            yield run
+            output.check_replaceable(build.out)
+            stack.enter_context(output.locked(output.work_folder(build.out), out))
+            output.finish_swap(build.out)
+        build.finished = output.finished_dataset(build.out, identity, overwrite=overwrite)
+        if storage.is_local(build.scratch_root):
+            stack.enter_context(output.locked(build.scratch_root, out))
+        if build.finished:
+            build.progress.note(f"{out} is up to date.")
+            build.clean_up()
+            yield build
             return
         try:
-            run.prepare(reads)
-            yield run
+            build.prepare(reads)
+            yield build
         except HotsetError as error:
-            if not isinstance(error, StoreError) and not run.has_work:
-                run.clean_up()
+            if not isinstance(error, StoreError) and not build.has_work:
+                build.clean_up()
             raise
         except KeyboardInterrupt:
-            run.progress.note("Stopped. Finished work is kept, and the same command goes on from it.")
+            build.progress.note("Stopped. Finished work is kept, and the same command goes on from it.")
             raise
         finally:
-            run.executor.close()
+            build.executor.close()
 
 
 def _scratch_root(options: Resources, out: str) -> str:

@@ -13,7 +13,7 @@ from hotset.pipeline.measure.samples import samples_by_rung
 from hotset.pipeline.policies import fae
 from hotset.pipeline.report.coverage import Calibration, Coverage
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.settings import Settings
+from hotset.pipeline.settings import DatasetSettings
 from hotset.pipeline.stages.vocabulary import Vocabulary
 from hotset.schemas.manifest import VocabularyPart
 
@@ -47,7 +47,7 @@ class HotSet:
         return np.unique([*self.curve_rows, self.rows, self.half_rows or self.rows, self.double_rows, self.total_rows])
 
 
-def choose_hot_set(run: Runner, vocabulary: Vocabulary, samples: Samples, settings: Settings) -> HotSet:
+def choose_hot_set(run: Runner, vocabulary: Vocabulary, samples: Samples, settings: DatasetSettings) -> HotSet:
     total = sum(vocabulary.table_rows)
     if settings.target_hot_share is None:
         budget = settings.budget_rows(total)
@@ -68,7 +68,7 @@ def choose_hot_set(run: Runner, vocabulary: Vocabulary, samples: Samples, settin
     return HotSet(budget, sizes[0], half, sizes[2], total, calibration, tuple(round(rows) for rows in curve))
 
 
-def _smallest_budget(run: Runner, vocabulary: Vocabulary, samples: Samples, settings: Settings) -> int:
+def _smallest_budget(run: Runner, vocabulary: Vocabulary, samples: Samples, settings: DatasetSettings) -> int:
     """Each pass over the samples narrows the answer a thousandfold."""
     split = main_split(samples)
     wanted = math.ceil(Fraction(str(settings.target_hot_share)) * samples.splits[split].samples)
@@ -78,7 +78,9 @@ def _smallest_budget(run: Runner, vocabulary: Vocabulary, samples: Samples, sett
         ladder = np.unique(np.linspace(low, high, _SEARCH_RUNGS).round().astype(np.int64))
         cuts = take_census(run, vocabulary, ladder, f"census {turn}").cuts
         todo = windows(samples, split)
-        found = run.map(f"search {turn}", _climb, (samples, cuts), todo, weights=[w.rows for w in todo], unit="samples")
+        found = run.map(
+            f"search {turn}", _climb, (samples, cuts), todo, weights=[w.rows for w in todo], unit="samples"
+        )
         rung = int(np.cumsum(np.sum(found, axis=0)).searchsorted(wanted))
         low, high = int(ladder[rung - 1]) + 1 if rung else low, int(ladder[rung])
     return low

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
 from hotset.pipeline.data.partitions import Exchange, Partition, plan_partitions
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.spill import Spill
 from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
@@ -57,9 +57,9 @@ class Histograms:
                 raise SettingsError(f"{table.name} has {rows:,} values, too many for 32-bit ids. Raise --min-count.")
 
 
-def count(run: Run, log: ParsedLog, min_count: int) -> Histograms:
-    exchange = Exchange(log, plan_partitions(log.chunks, run.geometry.partition_entries), run.scratch)
-    counted = run.map(
+def count(build: Build, log: ParsedLog, min_count: int) -> Histograms:
+    exchange = Exchange(log, plan_partitions(log.chunks, build.geometry.partition_entries), build.scratch)
+    counted = build.map(
         "count", _count, (exchange, min_count), exchange.partitions, weights=exchange.weights, unit="entries"
     )
     histograms = Histograms(exchange, "count", tuple(counted))

@@ -9,13 +9,13 @@ from fractions import Fraction
 
 from hotset.pipeline.data.chunks import Chunk, ParsedLog, save_chunk
 from hotset.pipeline.logs import parquet, sidecars, slow, sources, text
-from hotset.pipeline.logs.batch import BadLine, Batch
+from hotset.pipeline.logs.batch import BadLine, LineBatch
 from hotset.pipeline.logs.files import InputFile
 from hotset.pipeline.logs.sources import Piece, Source
 from hotset.pipeline.runtime import tasks
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.resources import Geometry
-from hotset.pipeline.settings import Settings, fingerprint
+from hotset.pipeline.settings import DatasetSettings, fingerprint
 from hotset.schemas import layout, records, storage
 from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
@@ -29,7 +29,7 @@ _LINES_TRIED = 256
 
 @dataclass(frozen=True)
 class _Parsing:
-    settings: Settings
+    settings: DatasetSettings
     geometry: Geometry
 
 
@@ -37,37 +37,40 @@ class _PieceFailed(Exception):
     """Carries the piece's place in scratch, the lines in its finished chunks, and the BadLine."""
 
 
-def log_identities(files: Sequence[InputFile], settings: Settings) -> list[str]:
+def log_identities(files: Sequence[InputFile], settings: DatasetSettings) -> list[str]:
     """What the parsing of each file depends on."""
     return [fingerprint(file, settings.schema, settings.on_bad_row, settings.pad_short_rows) for file in files]
 
 
 def parse(
-    run: Run, files: Sequence[InputFile], settings: Settings, select: Callable[[list[Source], LogSchema], list[Source]]
+    build: Build,
+    files: Sequence[InputFile],
+    settings: DatasetSettings,
+    select: Callable[[list[Source], LogSchema], list[Source]],
 ) -> ParsedLog:
     schema, sizes = settings.schema, [file.bytes for file in files]
-    folders = dict(zip(files, run.log_folders, strict=True))
-    receipts = [f"{folder}/sources.json" for folder in run.log_folders]
-    opened = run.map("open", sources.open_sources, schema, files, weights=sizes, receipts=receipts)
+    folders = dict(zip(files, build.log_folders, strict=True))
+    receipts = [f"{folder}/sources.json" for folder in build.log_folders]
+    opened = build.map("open", sources.open_sources, schema, files, weights=sizes, receipts=receipts)
     found = [source for contents in opened for source in contents.sources]
     if passed_over := [name for contents in opened for name in contents.passed_over]:
-        run.progress.note(sidecars.sentence(passed_over))
+        build.progress.note(sidecars.sentence(passed_over))
     chosen = select(found, schema)
     sources.refuse_twins(chosen)
-    _announce(run, found, chosen)
+    _announce(build, found, chosen)
     cells = sum(source.estimated_rows for source in chosen) * len(schema.columns)
-    run.size_up(
+    build.size_up(
         cells=cells,
         scratch_bytes=int(cells * SCRATCH_BYTES_PER_CELL),
         dataset_bytes=int(cells * DATASET_BYTES_PER_CELL),
     )
 
-    most_bytes, most_rows = run.geometry.piece_bytes, run.geometry.chunk_cells // len(schema.columns)
+    most_bytes, most_rows = build.geometry.piece_bytes, build.geometry.chunk_cells // len(schema.columns)
     pieces = [piece for source in chosen for piece in sources.cut(source, piece_bytes=most_bytes, piece_rows=most_rows)]
     places = [f"{folders[p.source.file]}/parse/{p.source.member}-{p.start}-{p.stop}" for p in pieces]
-    _foretell_slowness(run, settings, pieces)
+    _foretell_slowness(build, settings, pieces)
     try:
-        parsed = _parse_pieces(run, _Parsing(settings, run.geometry), pieces, places)
+        parsed = _parse_pieces(build, _Parsing(settings, build.geometry), pieces, places)
     finally:
         for file in files:
             file.check_unchanged()
@@ -76,56 +79,56 @@ def parse(
     for piece, piece_chunks in zip(pieces, parsed, strict=True):
         by_source[piece.source] += piece_chunks
     chunks, inputs = _number_rows(by_source)
-    _announce_slowness(run, chunks)
+    _announce_slowness(build, chunks)
     splits = _split(chunks, dict(zip(chosen, inputs, strict=True)), Fraction(settings.holdout))
     return ParsedLog(schema, any(source.labelled(schema) for source in chosen), chunks, splits, inputs)
 
 
-def _announce(run: Run, found: list[Source], chosen: list[Source]) -> None:
+def _announce(build: Build, found: list[Source], chosen: list[Source]) -> None:
     kept = set(chosen)
     for (description, used), group in itertools.groupby(found, lambda source: (source.description, source in kept)):
         first, *rest = group
         more = f" and {len(rest):,} more, up to {rest[-1].name}" if rest else ""
-        run.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
+        build.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
 
 
-def _foretell_slowness(run: Run, settings: Settings, pieces: list[Piece]) -> None:
+def _foretell_slowness(build: Build, settings: DatasetSettings, pieces: list[Piece]) -> None:
     """Try the first lines of a long input, so that nobody waits hours to learn why it took hours."""
     # A later member of an archive is reached only through all that comes before it.
-    if sum(piece.bytes for piece in pieces) <= run.geometry.piece_bytes or pieces[0].source.member:
+    if sum(piece.bytes for piece in pieces) <= build.geometry.piece_bytes or pieces[0].source.member:
         return
-    if cause := run.map("try", _try_first_lines, settings, pieces[:1])[0]:
-        run.progress.note(f"{pieces[0].source.name} will be slow to parse. Its first lines have {cause}.")
+    if cause := build.map("try", _try_first_lines, settings, pieces[:1])[0]:
+        build.progress.note(f"{pieces[0].source.name} will be slow to parse. Its first lines have {cause}.")
 
 
-def _try_first_lines(settings: Settings, piece: Piece) -> str:
+def _try_first_lines(settings: DatasetSettings, piece: Piece) -> str:
     """Why many of them go to the plain parser, if they do."""
     cells = _LINES_TRIED * len(settings.schema.columns)
-    batch = Batch(settings.schema, cells=cells, heap_bytes=text.BLOCK_BYTES, skip_bad_rows=True)
+    batch = LineBatch(settings.schema, cells=cells, heap_bytes=text.BLOCK_BYTES, skip_bad_rows=True)
     with contextlib.suppress(BadLine):  # the parse proper reports it, with its place
         next(_read(piece, batch, settings), None)
     return batch.slow.cause if slow.is_felt(batch.slow.count, batch.lines) else ""
 
 
-def _announce_slowness(run: Run, chunks: Sequence[Chunk]) -> None:
+def _announce_slowness(build: Build, chunks: Sequence[Chunk]) -> None:
     slow_lines = sum(chunk.slow_lines for chunk in chunks)
     lines = sum(chunk.lines for chunk in chunks)
     if slow.is_felt(slow_lines, lines):
         worst = max(chunks, key=lambda chunk: chunk.slow_lines)
-        run.progress.note(
+        build.progress.note(
             f"{slow_lines:,} of {lines:,} lines went to the slow parser, which takes about a hundred times as long. "
             f"Those in {worst.source} have {worst.slow_cause}."
         )
 
 
-def _parse_pieces(run: Run, parsing: _Parsing, pieces: list[Piece], places: list[str]) -> list[list[Chunk]]:
+def _parse_pieces(build: Build, parsing: _Parsing, pieces: list[Piece], places: list[str]) -> list[list[Chunk]]:
     """On a bad line, the pieces before it are finished: they number it, and may hold an earlier one."""
     todo, receipts = list(zip(pieces, places, strict=True)), [f"{place}.json" for place in places]
     failure: tuple[str, int, BadLine] | None = None
     while True:
         sizes, unit = [piece.bytes for piece, _ in todo], "" if failure else "bytes"
         try:
-            parsed = run.map("parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, receipts=receipts)
+            parsed = build.map("parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, receipts=receipts)
             break
         except _PieceFailed as error:
             failure = error.args
@@ -144,7 +147,7 @@ def _place(source: Source, line: int, column: str | None) -> str:
     return sources.place(line, column, is_parquet=source.is_parquet)
 
 
-def _read(piece: Piece, batch: Batch, settings: Settings) -> Iterator[None]:
+def _read(piece: Piece, batch: LineBatch, settings: DatasetSettings) -> Iterator[None]:
     source = piece.source
     assert source.form
     if source.is_parquet:
@@ -156,7 +159,7 @@ def _parse_piece(parsing: _Parsing, task: tuple[Piece, str]) -> list[Chunk]:
     """A stream is one piece however long it is, so each of its chunks has a receipt of its own."""
     piece, place = task
     source, settings = piece.source, parsing.settings
-    batch = Batch(
+    batch = LineBatch(
         settings.schema,
         cells=parsing.geometry.chunk_cells,
         heap_bytes=parsing.geometry.chunk_text_bytes,
@@ -234,9 +237,9 @@ def _split(chunks: Sequence[Chunk], inputs: dict[Source, Input], holdout: Fracti
     return splits
 
 
-def save_rejected(run: Run, log: ParsedLog) -> None:
+def save_rejected(build: Build, log: ParsedLog) -> None:
     if chunks := [chunk for chunk in log.chunks if chunk.samples < chunk.rows]:
-        run.map("rejected", _write_rejected, run.dataset, [chunks])
+        build.map("rejected", _write_rejected, build.dataset, [chunks])
 
 
 def _write_rejected(dataset: str, chunks: list[Chunk]) -> bool:

@@ -4,17 +4,17 @@ from hotset.pipeline.report.card import render_card
 from hotset.pipeline.report.coverage import Point
 from hotset.pipeline.report.figures import Figures
 from hotset.pipeline.report.page import render_page
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.stages.write import write_shards
 from hotset.schemas import layout, records, storage
 from hotset.schemas.manifest import Manifest, Table
 
 
-def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], clipped: dict[str, int]) -> Manifest:
+def publish(build: Build, figures: Figures, *, frequency_curve: tuple[Point, ...], clipped: dict[str, int]) -> Manifest:
     samples, vocabulary = figures.samples, figures.vocabulary
     table_rows = dict(zip(vocabulary.tables, vocabulary.table_rows, strict=True))
-    shards, tallies = write_shards(run, samples, figures.yardstick, table_rows)
-    coverage = figures.coverage(run.dataset, tallies, frequency_curve, clipped)
+    shards, tallies = write_shards(build, samples, figures.yardstick, table_rows)
+    coverage = figures.coverage(build.dataset, tallies, frequency_curve, clipped)
     manifest = Manifest(
         columns=samples.columns,
         tables=tuple(Table(table.name, table.rows, table.hot_rows) for table in coverage.tables),
@@ -25,7 +25,7 @@ def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], c
         vocabulary=vocabulary.parts,
         inputs=samples.inputs,
         settings=figures.settings.as_json(),
-        fingerprint=run.identity,
+        fingerprint=build.identity,
     )
     texts = {
         layout.COVERAGE_JSON: records.dumps(coverage, indent=1) + "\n",
@@ -33,5 +33,5 @@ def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], c
         layout.CARD: render_card(manifest, coverage),
     }
     for path, text in texts.items():
-        storage.write(f"{run.dataset}/{path}", text.encode(errors="replace"))
-    return run.publish(manifest)
+        storage.write(f"{build.dataset}/{path}", text.encode(errors="replace"))
+    return build.publish(manifest)

@@ -18,7 +18,7 @@ from hotset.pipeline import values
 from hotset.pipeline.data import merit
 from hotset.pipeline.data.merit import Merit
 from hotset.pipeline.data.partitions import Partition
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.resources import PROCESS_BYTES, THREAD_BYTES
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.pipeline.stages.count import Counted, Histograms, keep_values
@@ -81,23 +81,23 @@ class Ranking:
                     yield [spill.read(f"{name}{table}", start - firsts[index], stop - firsts[index]) for name in names]
 
 
-def rank(run: Run, histograms: Histograms, scores: Scores | None, prefix: str = "") -> Ranking:
+def rank(build: Build, histograms: Histograms, scores: Scores | None, prefix: str = "") -> Ranking:
     sorting, partitions = _Sorting(histograms, scores, prefix), histograms.exchange.partitions
     sizes = [counted.values for counted in histograms.counted]
-    stride = max(run.geometry.range_rows // _DRAWS_PER_RANGE, 1)
-    drawn = run.map(f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights)
+    stride = max(build.geometry.range_rows // _DRAWS_PER_RANGE, 1)
+    drawn = build.map(f"{prefix}draw", _draw, (sorting, stride), partitions, weights=histograms.exchange.weights)
     if scores:
-        run.discard("score")
+        build.discard("score")
     draws = sorted(row for rows in drawn for row in rows)
     worth = _worth(np.array([len(row.text.encode()) for row in draws], np.int64))
-    _check_alike_texts_fit(run, histograms, draws, worth * stride)
+    _check_alike_texts_fit(build, histograms, draws, worth * stride)
     range_of_draw = (np.cumsum(worth) - worth) // _DRAWS_PER_RANGE
     ranges = [draws[index + 1] for index in np.flatnonzero(np.diff(range_of_draw))]
-    starts = run.map(f"{prefix}route", _route, (sorting, ranges), partitions, weights=sizes)
-    run.discard(f"{prefix}draw")
+    starts = build.map(f"{prefix}route", _route, (sorting, ranges), partitions, weights=sizes)
+    build.discard(f"{prefix}draw")
     ranking = Ranking(sorting, np.array(starts), np.array([partition.table for partition in partitions]))
     range_sizes = np.diff(ranking.starts.sum(axis=0)).tolist()
-    run.map(f"{prefix}sort", _sort, ranking, range(len(range_sizes)), weights=range_sizes, unit="rows")
+    build.map(f"{prefix}sort", _sort, ranking, range(len(range_sizes)), weights=range_sizes, unit="rows")
     return ranking
 
 
@@ -107,16 +107,18 @@ def _worth(text_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
     return (kept_bytes - 1) // _BYTES_PER_DRAW + 1
 
 
-def _check_alike_texts_fit(run: Run, histograms: Histograms, draws: list[Merit], weights: NDArray[np.int64]) -> None:
+def _check_alike_texts_fit(
+    build: Build, histograms: Histograms, draws: list[Merit], weights: NDArray[np.int64]
+) -> None:
     """Equal draws stand for rows that no bound can part."""
     alike = collections.Counter[Merit]()
     for row, weight in zip(draws, weights.tolist(), strict=True):
         if len(row.text) == merit.BOUND_CHARACTERS:
             alike[row] += weight * values.TEXT_BYTES_PER_WEIGHT
-    if run.options.scheduler:
-        room = THREAD_BYTES * run.geometry.scale
+    if build.options.scheduler:
+        room = THREAD_BYTES * build.geometry.scale
     else:
-        room = (run.options.memory_bytes - PROCESS_BYTES) // run.executor.threads
+        room = (build.options.memory_bytes - PROCESS_BYTES) // build.executor.threads
     for row, size in alike.most_common(1):
         if _COPIES_IN_A_SORT * size > room:
             column = histograms.exchange.log.schema.tables[row.table].name
@@ -128,13 +130,13 @@ def _check_alike_texts_fit(run: Run, histograms: Histograms, draws: list[Merit],
             )
 
 
-def limit_tables(run: Run, histograms: Histograms, max_rows: int | None) -> Histograms:
+def limit_tables(build: Build, histograms: Histograms, max_rows: int | None) -> Histograms:
     """Keep each table's most frequent values, for at most `max_rows` rows with the reserved ones."""
     if max_rows is None or max(histograms.table_rows) <= max_rows:
         return histograms
-    exchange, ranking = histograms.exchange, rank(run, histograms, None, prefix="limit-")
-    counted = run.map("limit", _limit, (ranking, max_rows), exchange.partitions, weights=exchange.weights)
-    run.discard("count", "limit-route", "limit-sort")
+    exchange, ranking = histograms.exchange, rank(build, histograms, None, prefix="limit-")
+    counted = build.map("limit", _limit, (ranking, max_rows), exchange.partitions, weights=exchange.weights)
+    build.discard("count", "limit-route", "limit-sort")
     return Histograms(exchange, "limit", tuple(counted))
 
 

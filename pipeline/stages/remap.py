@@ -9,7 +9,7 @@ from hotset.pipeline.data.chunks import Chunk, ParsedLog
 from hotset.pipeline.data.partitions import Exchange, Partition, plan_partitions
 from hotset.pipeline.data.samples import REMAP, ChunkSamples
 from hotset.pipeline.logs.parquet import text_keys
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.pipeline.stages.count import along_links
 from hotset.pipeline.stages.rank import Ranking
@@ -18,10 +18,10 @@ from hotset.schemas import layout
 from hotset.schemas.manifest import VocabularyPart
 
 
-def remap(run: Run, ranking: Ranking) -> ChunkSamples:
+def remap(build: Build, ranking: Ranking) -> ChunkSamples:
     exchange = ranking.histograms.exchange
-    run.map(REMAP, _reply_with_ids, ranking, exchange.partitions, weights=exchange.weights, unit="entries")
-    run.discard(ranking.histograms.stage, "route")
+    build.map(REMAP, _reply_with_ids, ranking, exchange.partitions, weights=exchange.weights, unit="entries")
+    build.discard(ranking.histograms.stage, "route")
     return ChunkSamples(exchange)
 
 
@@ -33,13 +33,13 @@ def _reply_with_ids(ranking: Ranking, partition: Partition) -> bool:
     return True
 
 
-def remap_frozen(run: Run, log: ParsedLog, vocabulary: Vocabulary) -> ChunkSamples:
+def remap_frozen(build: Build, log: ParsedLog, vocabulary: Vocabulary) -> ChunkSamples:
     """The vocabulary is cut into hash buckets as chunks are, so that a partition can hold its share of both."""
     sizes = [part.rows for part in vocabulary.parts]
-    context = (Exchange(log, (), run.scratch), vocabulary)
-    known = run.map("index", _index_part, context, list(enumerate(vocabulary.parts)), weights=sizes, unit="rows")
-    exchange = Exchange(log, plan_partitions([*log.chunks, *known], run.geometry.partition_entries), run.scratch)
-    run.map(REMAP, _look_up, (exchange, known), exchange.partitions, weights=exchange.weights, unit="entries")
+    context = (Exchange(log, (), build.scratch), vocabulary)
+    known = build.map("index", _index_part, context, list(enumerate(vocabulary.parts)), weights=sizes, unit="rows")
+    exchange = Exchange(log, plan_partitions([*log.chunks, *known], build.geometry.partition_entries), build.scratch)
+    build.map(REMAP, _look_up, (exchange, known), exchange.partitions, weights=exchange.weights, unit="entries")
     return ChunkSamples(exchange)
 
 

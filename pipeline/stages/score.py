@@ -16,9 +16,9 @@ from hotset.pipeline.data.partitions import Partition
 from hotset.pipeline.jit import kernel
 from hotset.pipeline.measure import levels as frequency
 from hotset.pipeline.policies import fae
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.spill import Spill, write_spill
-from hotset.pipeline.settings import Settings
+from hotset.pipeline.settings import DatasetSettings
 from hotset.pipeline.stages.count import Histograms
 
 
@@ -27,7 +27,7 @@ class Scores:
     """`levels` counts the training samples at each level of `frequency`, for the report to compare with."""
 
     histograms: Histograms
-    settings: Settings
+    settings: DatasetSettings
     levels: NDArray[np.int64] | None = None
 
     def of(self, partition: Partition) -> NDArray[np.float64]:
@@ -47,12 +47,12 @@ class Scores:
         return scores[:-1]
 
 
-def score(run: Run, histograms: Histograms, settings: Settings) -> Scores | None:
+def score(build: Build, histograms: Histograms, settings: DatasetSettings) -> Scores | None:
     if settings.selection == "frequency":
         return None
     chunks = _training_chunks(histograms)
     sizes = [histograms.exchange.log.chunks[index].samples for index in chunks]
-    levels = run.map("score", _score_chunk, Scores(histograms, settings), chunks, weights=sizes, unit="samples")
+    levels = build.map("score", _score_chunk, Scores(histograms, settings), chunks, weights=sizes, unit="samples")
     return Scores(histograms, settings, np.sum(levels, axis=0))
 
 

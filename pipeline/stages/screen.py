@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
 from hotset.pipeline.logs.sources import place
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.units import format_share
 from hotset.schemas import layout
 from hotset.schemas.errors import InputError
@@ -18,7 +18,7 @@ _MANY_LINES = 100
 """One log among others is warned of only if it loses this many."""
 
 
-def screen(run: Run, log: ParsedLog, max_bad_share: Fraction | None) -> None:
+def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None:
     by_input = {name: list(chunks) for name, chunks in itertools.groupby(log.chunks, lambda chunk: chunk.source)}
     if log.labelled:
         label = log.schema.columns[log.schema.slots("label")[0]].name
@@ -30,12 +30,12 @@ def screen(run: Run, log: ParsedLog, max_bad_share: Fraction | None) -> None:
         raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.chunks)}")
     if _bad_share(log.inputs) > _WARNING_SHARE:
         cause = _commonest_cause(log, log.chunks)
-        run.progress.warn(f"Warning: {_loss(log.inputs)} are bad, and were set aside. {cause}")
+        build.progress.warn(f"Warning: {_loss(log.inputs)} are bad, and were set aside. {cause}")
         return
     worst = max(log.inputs, key=lambda source: _bad_share([source]) * (source.rejected >= _MANY_LINES))
     if worst.rejected >= _MANY_LINES and _bad_share([worst]) > _WARNING_SHARE:
         cause = _commonest_cause(log, by_input[worst.path])
-        run.progress.warn(f"Warning: {_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
+        build.progress.warn(f"Warning: {_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
 
 
 def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fraction | None) -> None:

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hotset.pipeline import values
-from hotset.pipeline.runtime.build import Run
-from hotset.pipeline.settings import Settings
+from hotset.pipeline.runtime.build import Build
+from hotset.pipeline.settings import DatasetSettings
 from hotset.pipeline.stages.rank import Ranking
 from hotset.schemas import layout, shards, storage
 from hotset.schemas.digests import stable_text
@@ -57,16 +57,18 @@ class _Written:
     digest: str
 
 
-def write_vocabulary(run: Run, ranking: Ranking, settings: Settings) -> Vocabulary:
+def write_vocabulary(build: Build, ranking: Ranking, settings: DatasetSettings) -> Vocabulary:
     histograms, parts = ranking.histograms, []
     for table, (rows, text) in enumerate(zip(histograms.table_rows, histograms.by_table("text_bytes"), strict=True)):
         step = max(min(PART_ROWS, _PART_TEXT_BYTES * rows // max(text, 1)), layout.RESERVED_ROWS)
         parts += [(table, first // step, first, min(first + step, rows)) for first in range(0, rows, step)]
     sizes = [end - first for *_, first, end in parts]
-    written = run.map("vocabulary", _write_part, (ranking, settings, run.dataset), parts, weights=sizes, unit="rows")
-    run.discard("sort")
+    written = build.map(
+        "vocabulary", _write_part, (ranking, settings, build.dataset), parts, weights=sizes, unit="rows"
+    )
+    build.discard("sort")
     return Vocabulary(
-        run.dataset,
+        build.dataset,
         tuple(table.name for table in settings.schema.tables),
         tuple(each.part for each in written),
         id_space((each.part, each.digest) for each in written),
@@ -92,7 +94,7 @@ def id_space(digests: Iterable[tuple[VocabularyPart, str]]) -> str:
     return shards.checksum_of(stable_text(facts).encode())
 
 
-def _write_part(context: tuple[Ranking, Settings, str], task: tuple[int, int, int, int]) -> _Written:
+def _write_part(context: tuple[Ranking, DatasetSettings, str], task: tuple[int, int, int, int]) -> _Written:
     ranking, settings, dataset = context
     table, number, first_id, end_id = task
     column, histograms = settings.schema.tables[table], ranking.histograms
@@ -150,8 +152,8 @@ def read_checked(dataset: str, file: File) -> bytes:
     return content
 
 
-def copy_files(run: Run, dataset: str, files: Sequence[File]) -> None:
-    run.map("copy", _copy, (dataset, run.dataset), files, weights=[file.bytes for file in files], unit="bytes")
+def copy_files(build: Build, dataset: str, files: Sequence[File]) -> None:
+    build.map("copy", _copy, (dataset, build.dataset), files, weights=[file.bytes for file in files], unit="bytes")
 
 
 def _copy(folders: tuple[str, str], file: File) -> bool:

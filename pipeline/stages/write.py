@@ -6,7 +6,7 @@ import numpy as np
 
 from hotset.pipeline.data.samples import Samples, Window, windows
 from hotset.pipeline.measure.samples import Tally, Yardstick
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.schemas import layout
 from hotset.schemas.manifest import Shard
 from hotset.schemas.shards import ShardWriter
@@ -19,12 +19,12 @@ class _Written:
 
 
 def write_shards(
-    run: Run, samples: Samples, yardstick: Yardstick, table_rows: dict[str, int]
+    build: Build, samples: Samples, yardstick: Yardstick, table_rows: dict[str, int]
 ) -> tuple[tuple[Shard, ...], list[Tally]]:
     todo = windows(samples)
     sizes = [window.rows for window in todo]
-    context = (samples, yardstick, table_rows, run.dataset)
-    written = run.map("write", _write_window, context, todo, weights=sizes, unit="samples")
+    context = (samples, yardstick, table_rows, build.dataset)
+    written = build.map("write", _write_window, context, todo, weights=sizes, unit="samples")
     return tuple(shard for each in written for shard in each.shards), [each.tally for each in written]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from hotset.pipeline import apply, preprocess, rebudget, verify
-from hotset.pipeline.settings import Settings, fingerprint
+from hotset.pipeline.settings import DatasetSettings, fingerprint
 from hotset.schemas import Manifest, records
 
 V1 = Path(__file__).parents[1] / "fixtures/dataset-v1"
@@ -84,7 +84,7 @@ def test_a_stored_dataset_is_up_to_date(log, tmp_path, capsys):
 @pytest.mark.parametrize("path", ["settings", "settings.schema", "column", "manifest", "shard", "input"])
 def test_an_added_field_counts_only_away_from_its_default(path):
     manifest = Manifest.load(V1 / "dataset")
-    settings = Settings.of(manifest, "")
+    settings = DatasetSettings.of(manifest, "")
     record = {
         "settings": settings,
         "settings.schema": settings.schema,

@@ -11,7 +11,7 @@ import pytest
 
 from hotset.pipeline import values
 from hotset.pipeline.logs import kernels, plain
-from hotset.pipeline.logs.batch import Batch
+from hotset.pipeline.logs.batch import LineBatch
 from hotset.pipeline.logs.form import PASSED_OVER, TRAILING, Form
 from hotset.pipeline.logs.parquet import read_parquet
 from hotset.pipeline.logs.text import TextParser, parse_line
@@ -84,7 +84,7 @@ def draw_text(draw, schema):
 
 
 def draw_batch(draw, schema):
-    return Batch(schema, cells=draw.choice([1, 4000]), heap_bytes=draw.choice([64, 1 << 20]), skip_bad_rows=True)
+    return LineBatch(schema, cells=draw.choice([1, 4000]), heap_bytes=draw.choice([64, 1 << 20]), skip_bad_rows=True)
 
 
 def values_in(batch, slot):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from hotset.pipeline import values
 from hotset.pipeline.logs import kernels, plain, tokenizer
-from hotset.pipeline.logs.batch import Batch
+from hotset.pipeline.logs.batch import LineBatch
 from hotset.pipeline.logs.form import PASSED_OVER, TRAILING, Form
 from hotset.pipeline.logs.text import TextParser, parse_line
 from hotset.schemas.logs import LogColumn, LogSchema
@@ -52,7 +52,7 @@ def damaged(content, edits):
 
 
 def parse_tuned(content, form, schema, pad):
-    batch = Batch(schema, cells=1024, heap_bytes=1 << 20, skip_bad_rows=True)
+    batch = LineBatch(schema, cells=1024, heap_bytes=1 << 20, skip_bad_rows=True)
     assert not list(TextParser(form, batch, pad_short_rows=pad).parse(content + bytes(kernels.PADDING)))
     columns = {}
     for slot in (slot for slot in form.slots if slot >= 0):
@@ -121,7 +121,7 @@ def test_no_detectable_damage_gets_through(lines, index, edits):
     field = '( *({0}) *|" *({0}) *")'.format
     grammar = field(number) + rf"(\t{field(number)}){{13}}(\t{field(hexadecimal)}){{26}}\r?\n"
     content = damaged(lines[index].encode(), edits).replace(b"\n", b"") + b"\n"
-    batch = Batch(LogSchema.load("criteo"), cells=1024, heap_bytes=1 << 20, skip_bad_rows=True)
+    batch = LineBatch(LogSchema.load("criteo"), cells=1024, heap_bytes=1 << 20, skip_bad_rows=True)
     parser = TextParser(Form(slots=tuple(range(40)), notes=(), delimiter="\t"), batch, pad_short_rows=False)
     list(parser.parse(content + bytes(kernels.PADDING)))
     assert batch.samples + len(batch.rejected) == 1

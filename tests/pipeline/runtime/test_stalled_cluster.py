@@ -6,7 +6,7 @@ import pytest
 
 from hotset.pipeline import preprocess
 from hotset.pipeline.runtime import cluster
-from hotset.pipeline.runtime.build import Run
+from hotset.pipeline.runtime.build import Build
 from hotset.schemas import SettingsError
 from tests.pipeline.audit import data_files
 from tests.pipeline.runtime.test_remote import Cluster, wait_until
@@ -22,8 +22,8 @@ def dask(tmp_path_factory):
 
 def test_a_run_says_that_it_waits_for_workers(dask, log, dataset, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cluster, "WATCH_SECONDS", 0.05, raising=False)
-    worker, claim, said = dask.add_worker(), Run.claim, []
-    monkeypatch.setattr(Run, "claim", lambda run: (worker.kill(), claim(run)))
+    worker, claim, said = dask.add_worker(), Build.claim, []
+    monkeypatch.setattr(Build, "claim", lambda build: (worker.kill(), claim(build)))
 
     def has_said(words):
         said.append(capsys.readouterr().err)
