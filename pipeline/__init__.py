@@ -7,22 +7,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hotset.pipeline.commands.apply import apply
     from hotset.pipeline.commands.export import export
     from hotset.pipeline.commands.preprocess import preprocess
-    from hotset.pipeline.commands.rebudget import apply, rebudget
+    from hotset.pipeline.commands.rebudget import rebudget
+    from hotset.pipeline.commands.synth import synth
     from hotset.pipeline.commands.verify import verify
-    from hotset.pipeline.logs.synthetic import synth
     from hotset.pipeline.report.coverage import Coverage
 
 __all__ = ["Coverage", "apply", "export", "preprocess", "rebudget", "synth", "verify"]
 
 _MODULES = {
     "Coverage": "report.coverage",
-    "apply": "commands.rebudget",
+    "apply": "commands.apply",
     "export": "commands.export",
     "preprocess": "commands.preprocess",
     "rebudget": "commands.rebudget",
-    "synth": "logs.synthetic",
+    "synth": "commands.synth",
     "verify": "commands.verify",
 }
 

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from hotset import pipeline
+from hotset.pipeline import policies
 from hotset.pipeline.report.summary import gist, summarize
 from hotset.schemas.errors import HotsetError, printable
 
@@ -69,7 +70,9 @@ def preprocess(
     hot_budget: HotBudget = None,
     target_hot_share: TargetHotShare = None,
     embedding_dim: Annotated[int, Option(metavar="N", help="A row takes 4 bytes for each dimension.")] = 16,
-    selection: Annotated[str, Option(metavar="samples|frequency|fae", help="How hot rows are picked.")] = "samples",
+    selection: Annotated[
+        str, Option(metavar="|".join(policies.names()), help="How hot rows are picked.")
+    ] = policies.DEFAULT,
     holdout: Annotated[
         str | None,
         Option(

@@ -18,13 +18,13 @@ from hotset.schemas.manifest import Manifest
 
 DEFAULT_BUDGET = "256MiB"
 DEFAULT_HOLDOUT = "1/7"
-SELECTIONS = ("samples", "frequency", "fae")
 
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
     """`holdout` is a share of the rows, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
 
+    `selection` is checked where its policy is looked up.
     A new field needs a default that means what was done without it: stored datasets then stay up to date.
     """
 
@@ -41,7 +41,6 @@ class DatasetSettings:
     seed: int
 
     def __post_init__(self) -> None:
-        check_choice("--selection", self.selection, SELECTIONS)
         check_choice("--on-bad-row", self.on_bad_row, ("error", "skip"))
         check_at_least("--embedding-dim", self.embedding_dim, 1)
         check_at_least("--min-count", self.min_count, 1)

@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline.jit import inlined, kernel
-from hotset.pipeline.logs import plain
 from hotset.schemas.logs import LogColumn
 from hotset.schemas.shards import as_arrow, as_numpy
 
@@ -23,8 +22,13 @@ BUCKETS = 1024
 
 TEXT_BYTES_PER_WEIGHT = 16
 
+MISSING_KEY = 0xFFF8_5EED_0000_0001
+"""Stands for a missing value among 64-bit keys. As a float it is a NaN, so no number collides with it."""
+
+SIGN_BIT = 1 << 63
+
 U = np.uint64
-_MISSING = U(plain.MISSING_KEY)
+_MISSING = U(MISSING_KEY)
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -163,7 +167,7 @@ def spell(values: Values, column: LogColumn) -> pa.Array:
     if column.type == "string":
         return values
     if column.type == "integer":
-        return as_arrow((values ^ U(plain.SIGN_BIT)).view(np.int64)).cast(pa.large_string())
+        return as_arrow((values ^ U(SIGN_BIT)).view(np.int64)).cast(pa.large_string())
     text = np.empty((len(values), column.digits), np.uint8)
     _spell_hex(values, text)
     return texts_from(np.arange(len(values) + 1) * column.digits, text.reshape(-1))
@@ -193,4 +197,4 @@ def running_weight(values: Values) -> NDArray[np.int64]:
 
 def integer_keys(texts: pa.Array) -> NDArray[np.uint64]:
     """The inverse of `spell` for integers."""
-    return as_numpy(texts.cast(pa.int64())).view(np.uint64) ^ U(plain.SIGN_BIT)
+    return as_numpy(texts.cast(pa.int64())).view(np.uint64) ^ U(SIGN_BIT)

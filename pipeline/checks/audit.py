@@ -6,8 +6,8 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from hotset.pipeline.data.samples import ShardSamples
+from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.stages.vocabulary import Vocabulary
 from hotset.schemas.errors import DatasetError, StoreError
 from hotset.schemas.manifest import Manifest
 

@@ -1,4 +1,4 @@
-"""The shards, a window at a time: their values, their kind, and that each row is there once."""
+"""The shards, a window at a time: their values, their kind, and that each sample is there once."""
 
 import json
 import threading
@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline.checks.audit import Audit
+from hotset.pipeline.data.hot_set import find_cold_lookups
 from hotset.pipeline.data.samples import Window, windows
-from hotset.pipeline.measure import levels as frequency
-from hotset.pipeline.measure.samples import Tally, Yardstick
-from hotset.pipeline.stages.vocabulary import read_checked
+from hotset.pipeline.data.vocabulary import read_checked
+from hotset.pipeline.measure.levels import LEVELS, samples_by_level
+from hotset.pipeline.measure.rows import RowTally
+from hotset.pipeline.measure.samples import SampleCounter, SampleTally
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, StoreError
 from hotset.schemas.manifest import Shard
@@ -19,56 +21,56 @@ from hotset.schemas.manifest import Shard
 _recounting = threading.Lock()
 
 
-def check_shards(audit: Audit, yardstick: Yardstick | None) -> tuple[list[Tally], NDArray[np.int64]]:
+def check_shards(audit: Audit, rows: RowTally | None) -> tuple[list[SampleTally], NDArray[np.int64]]:
     """Fills `audit.recounted`. Returns the tallies, and the training samples at each level of `frequency`."""
-    todo, context = windows(audit.samples), (audit, yardstick, audit.attempt(_rejected_rows, audit))
+    todo, context = windows(audit.samples), (audit, rows, audit.attempt(_rejected_row_numbers, audit))
     sizes = [window.rows for window in todo]
     found = audit.runner.map("shards", _check_window, context, todo, weights=sizes, unit="samples")
     return [tally for tally, _ in found if tally], np.sum([levels for _, levels in found], axis=0)
 
 
-def _rejected_rows(audit: Audit) -> NDArray[np.int64]:
+def _rejected_row_numbers(audit: Audit) -> NDArray[np.int64]:
     location, expected = (f"{audit.dataset}/{layout.REJECTED}", sum(log.rejected for log in audit.manifest.inputs))
     if not expected:
         return np.empty(0, np.int64)
     try:
         with storage.open_read(location) as file:
-            rows = np.fromiter((json.loads(line)["row"] for line in file), np.int64)
+            found = np.fromiter((json.loads(line)["row"] for line in file), np.int64)
     except StoreError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DatasetError(f"{location} is missing or damaged: {error}") from error
-    audit.expect(len(rows) == expected, layout.REJECTED, f"it has {len(rows):,} rows, not {expected:,}")
-    return rows
+    audit.expect(len(found) == expected, layout.REJECTED, f"it has {len(found):,} rows, not {expected:,}")
+    return found
 
 
 def _check_window(
-    context: tuple[Audit, Yardstick | None, NDArray[np.int64] | None], window: Window
-) -> tuple[Tally | None, NDArray[np.int64]]:
-    audit, yardstick, rejected = context
-    levels, listed = np.zeros(frequency.LEVELS, np.int64), audit.samples.shards_of(window)
+    context: tuple[Audit, RowTally | None, NDArray[np.int64] | None], window: Window
+) -> tuple[SampleTally | None, NDArray[np.int64]]:
+    audit, rows, rejected = context
+    levels, listed = np.zeros(LEVELS, np.int64), audit.samples.shards_of(window)
     kinds = [arrays for shard in listed if (arrays := audit.attempt(_check_shard, audit, shard, window))]
     if len(kinds) < len(listed) or rejected is None:
         return None, levels
 
     gaps = rejected[(window.first_row <= rejected) & (rejected < window.end_row)]
-    rows = np.concatenate([gaps, *(arrays[0] for arrays in kinds)])
-    times = np.bincount(rows - window.first_row, minlength=window.rows)
+    row_numbers = np.concatenate([gaps, *(arrays[0] for arrays in kinds)])
+    times = np.bincount(row_numbers - window.first_row, minlength=window.rows)
     for wrong, fault in ((times == 0, "in no shard"), (times > 1, "there more than once")):
         first = wrong.argmax() + window.first_row
         audit.expect(not wrong.any(), window.split, f"{wrong.sum():,} samples are {fault}, first row {first}")
-    if not yardstick:
+    if not rows:
         return None, levels
 
-    tally = yardstick.blank(window.split)
+    counter = SampleCounter(audit.samples, window.split, rows.cuts)
     for block in audit.samples.merge(window, kinds):
-        yardstick.measure(block, tally)
+        counter.add(block, find_cold_lookups(block.ids, rows.hot_rows))
         if window.split == "train":
-            levels += frequency.samples_by_level(list(block.ids), audit.stated)
+            levels += samples_by_level(list(block.ids), audit.stated)
             with _recounting:
                 for recounted, ids in zip(audit.recounted, block.ids, strict=True):
                     np.add.at(recounted, ids, 1)
-    return tally, levels
+    return counter.tally, levels
 
 
 def _check_shard(audit: Audit, shard: Shard, window: Window) -> list[NDArray[Any]] | None:
@@ -77,8 +79,8 @@ def _check_shard(audit: Audit, shard: Shard, window: Window) -> list[NDArray[Any
     if not audit.expect(shard.rows, shard.path, "it is empty"):
         return None
     arrays = audit.samples.read(shard)
-    rows, cold = arrays[0], np.zeros(shard.rows, np.bool_)
-    sound = audit.expect((np.diff(rows) >= 0).all(), shard.path, "its rows are out of order")
+    row_numbers, cold = arrays[0], np.zeros(shard.rows, np.bool_)
+    sound = audit.expect((np.diff(row_numbers) >= 0).all(), shard.path, "its rows are out of order")
     tables = {table.name: table for table in audit.manifest.tables}
     ranges = {"row": (window.first_row, window.end_row), "label": (0, 2), "dense": (-3.5e38, 3.5e38)}
     for column, array in zip(audit.manifest.columns, arrays, strict=True):
@@ -88,6 +90,6 @@ def _check_shard(audit: Audit, shard: Shard, window: Window) -> list[NDArray[Any
         if column.table:
             cold |= array >= tables[column.table].hot_rows
     wrong, other = (cold, "cold") if shard.kind == "hot" else (~cold, "hot")
-    fault = f"{wrong.sum():,} {other} samples are in this {shard.kind} shard, first row {rows[wrong.argmax()]}"
+    fault = f"{wrong.sum():,} {other} samples are in this {shard.kind} shard, first row {row_numbers[wrong.argmax()]}"
     audit.expect(not wrong.any(), shard.path, fault)
     return arrays if sound else None

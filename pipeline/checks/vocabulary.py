@@ -3,7 +3,7 @@
 import numpy as np
 
 from hotset.pipeline.checks.audit import Audit
-from hotset.pipeline.stages.vocabulary import digest_values, id_space, read_checked, reserved_rows
+from hotset.pipeline.data.vocabulary import digest_values, id_space, read_checked, reserved_rows
 from hotset.schemas import layout
 from hotset.schemas.manifest import VocabularyPart
 

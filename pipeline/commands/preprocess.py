@@ -2,10 +2,13 @@
 
 from fractions import Fraction
 
+from hotset.pipeline import policies
+from hotset.pipeline.data.histograms import Histograms
 from hotset.pipeline.logs import files, sidecars, sources
 from hotset.pipeline.logs.files import InputFile, Paths
+from hotset.pipeline.policies import Policy
 from hotset.pipeline.report.coverage import Coverage
-from hotset.pipeline.report.figures import Figures
+from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
 from hotset.pipeline.report.strangers import unseen_warning
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.resources import Resources
@@ -17,15 +20,19 @@ from hotset.pipeline.settings import (
     fingerprint,
     parse_share,
 )
-from hotset.pipeline.stages.choose import choose_hot_set
+from hotset.pipeline.stages.choose import choose
 from hotset.pipeline.stages.count import count
-from hotset.pipeline.stages.parse import log_identities, parse, save_rejected
+from hotset.pipeline.stages.limit import limit
+from hotset.pipeline.stages.parse import log_identities, parse
 from hotset.pipeline.stages.publish import publish
-from hotset.pipeline.stages.rank import limit_tables, rank
+from hotset.pipeline.stages.rank import rank
+from hotset.pipeline.stages.rejected import write_rejected
 from hotset.pipeline.stages.remap import remap
 from hotset.pipeline.stages.score import score
 from hotset.pipeline.stages.screen import screen, screen_finished
+from hotset.pipeline.stages.tally import tally
 from hotset.pipeline.stages.vocabulary import write_vocabulary
+from hotset.pipeline.stages.write import write
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Manifest
@@ -33,23 +40,39 @@ from hotset.schemas.storage import PathLike
 
 
 def run_stages(
-    build: Build, inputs: list[InputFile], settings: DatasetSettings, max_bad_share: Fraction | None
+    build: Build, inputs: list[InputFile], policy: Policy, settings: DatasetSettings, max_bad_share: Fraction | None
 ) -> Manifest:
     log = parse(build, inputs, settings, sources.select_for_training)
     screen(build, log, max_bad_share)
     histograms = count(build, log, settings.min_count)
-    histograms = limit_tables(build, histograms, settings.max_table_rows)
+    histograms = _limit_tables(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
-    scores = score(build, histograms, settings)
+    scores = score(build, histograms, policy, settings)
     ranking = rank(build, histograms, scores)
     samples = remap(build, ranking)
+    build.discard(histograms.spills, ranking.routed)
+
     build.claim()
-    save_rejected(build, log)
-    vocabulary = write_vocabulary(build, ranking, settings)
-    hot_set = choose_hot_set(build, vocabulary, samples, settings)
-    figures = Figures(build, vocabulary, samples, hot_set, settings)
-    frequency_curve = figures.frequency_curve(scores.levels if scores else None)
-    return publish(build, figures, frequency_curve=frequency_curve, clipped=log.clipped)
+    write_rejected(build, log)
+    vocabulary = write_vocabulary(build, ranking)
+    build.discard(ranking.ranges)
+    hot_set = choose(build, vocabulary, samples, policy, settings)
+    rows = tally(build, vocabulary, hot_set)
+    shards, tallies = write(build, samples, rows)
+
+    curve = frequency_curve_of(rows, scores.samples_by_level, settings) if scores else ()
+    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, clipped=log.clipped, frequency_curve=curve)
+    return publish(build, vocabulary, samples, shards, coverage, settings)
+
+
+def _limit_tables(build: Build, histograms: Histograms, max_rows: int | None) -> Histograms:
+    """Keep each table's most frequent values, whatever the policy."""
+    if max_rows is None or max(histograms.table_rows) <= max_rows:
+        return histograms
+    by_count = rank(build, histograms, scores=None, prefix="limit-")
+    limited = limit(build, by_count, max_rows)
+    build.discard(histograms.spills, by_count.routed, by_count.ranges)
+    return limited
 
 
 def preprocess(
@@ -60,7 +83,7 @@ def preprocess(
     hot_budget: str | int | None = None,
     target_hot_share: float | None = None,
     embedding_dim: int = 16,
-    selection: str = "samples",
+    selection: str = policies.DEFAULT,
     holdout: float | Fraction | Paths | None = None,
     validation: Paths | None = None,
     test: Paths | None = None,
@@ -96,6 +119,7 @@ def preprocess(
         pad_short_rows=pad_short_rows,
         seed=seed,
     )
+    policy = policies.named(selection)
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     found, passed_over = files.find_files(
@@ -113,7 +137,7 @@ def preprocess(
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
             screen_finished(build.finished.inputs, build.out, ceiling)
-        manifest = build.finished or run_stages(build, found, settings, ceiling)
+        manifest = build.finished or run_stages(build, found, policy, settings, ceiling)
         # A tail is read as the lines before it are, but other files may not be.
         if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(build.out))):
             build.progress.warn(f"Warning: {warning}")

@@ -3,16 +3,18 @@
 import dataclasses
 import tempfile
 
+from hotset.pipeline import policies
 from hotset.pipeline.checks.audit import Audit
 from hotset.pipeline.checks.listing import check_listing
 from hotset.pipeline.checks.shards import check_shards
 from hotset.pipeline.checks.vocabulary import check_counts, check_vocabulary
-from hotset.pipeline.report.coverage import Coverage
-from hotset.pipeline.report.figures import Figures
+from hotset.pipeline.commands.finished import stored_settings
+from hotset.pipeline.data.samples import main_split
+from hotset.pipeline.report.coverage import Coverage, hot_set_of
+from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
 from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.settings import DatasetSettings
-from hotset.pipeline.stages.choose import HotSet
+from hotset.pipeline.stages.tally import tally
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import printable
 from hotset.schemas.manifest import Manifest
@@ -31,24 +33,28 @@ def verify(
 
 def _run_checks(audit: Audit) -> None:
     check_listing(audit)
-    settings, report = DatasetSettings.of(audit.manifest, audit.dataset), audit.attempt(Coverage.load, audit.dataset)
+    settings = stored_settings(audit.manifest, audit.dataset)
+    report = audit.attempt(Coverage.load, audit.dataset)
     if not check_vocabulary(audit) or not report:
         check_shards(audit, None)
         return
 
-    figures = Figures(audit.runner, audit.vocabulary, audit.samples, HotSet.of(report), settings)
+    rows = tally(audit.runner, audit.vocabulary, hot_set_of(report))
     hot_rows = [table.hot_rows for table in audit.manifest.tables]
-    audit.expect(figures.yardstick.hot_rows.tolist() == hot_rows, layout.MANIFEST, "`hot_rows` is not the report's")
+    audit.expect(rows.hot_rows.tolist() == hot_rows, layout.MANIFEST, "`hot_rows` is not the report's")
     audit.expect(sum(hot_rows) <= report.budget_rows, layout.MANIFEST, "the hot set is over its budget")
-    tallies, levels = check_shards(audit, figures.yardstick)
+    tallies, samples_by_level = check_shards(audit, rows)
     if audit.faults:
         return  # what follows would only repeat them in other words
 
-    trained = figures.yardstick.main_split == "train"
+    trained = main_split(audit.samples) == "train"
     if trained:
         check_counts(audit)
-    curve = figures.frequency_curve(levels if trained and settings.selection != "frequency" else None)
-    again = figures.coverage(audit.dataset, tallies, curve, report.clipped_values)
+    scored = trained and policies.named(settings.selection).scoring is not None
+    curve = frequency_curve_of(rows, samples_by_level, settings) if scored else ()
+    again = coverage_of(
+        audit.dataset, audit.samples, rows, tallies, settings, clipped=report.clipped_values, frequency_curve=curve
+    )
     for field in dataclasses.fields(report):
         same = getattr(again, field.name) == getattr(report, field.name)
         audit.expect(same, layout.COVERAGE_JSON, f"`{field.name}` is not what the files give")

@@ -5,7 +5,7 @@ then learns about a value (a count, an id), it sends back along the links as a *
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
-from hotset.pipeline.runtime.spill import Spill, write_spill
+from hotset.pipeline.runtime.spill import Spill, Spills
+
+UNLINKED = -1
+"""The link of an entry whose value was left out."""
 
 
 @dataclass(frozen=True)
@@ -41,34 +44,29 @@ def plan_partitions(chunks: Sequence[Chunk], most_entries: int) -> tuple[Partiti
     return tuple(partitions)
 
 
+def along_links(answers: values.Values, links: NDArray[np.int32], unlinked: int) -> values.Values:
+    """An answer for each entry, given one for each value."""
+    return np.append(answers, answers.dtype.type(unlinked)).take(links)
+
+
 @dataclass(frozen=True)
 class Exchange:
+    """A log's chunks, and the partitions that they talk to."""
+
     log: ParsedLog
     partitions: tuple[Partition, ...]
-    scratch: str
 
     @property
     def weights(self) -> list[int]:
         return [partition.entries for partition in self.partitions]
 
-    def location(self, stage: str, index: int) -> str:
-        return f"{self.scratch}/{stage}.spills/{index}.spill"
+    def replies(self, spills: Spills, chunk: int, missing: values.Values) -> list[values.Values]:
+        """For each table, what the partitions answered for each of a chunk's codes. `missing` is for code 0.
 
-    def reply(
-        self,
-        stage: str,
-        partition: Partition,
-        answers: values.Values,
-        bounds: NDArray[np.int64],
-        more: Mapping[str, values.Values] | None = None,
-    ) -> None:
-        """`answers[bounds[n] : bounds[n + 1]]` goes to chunk n. `more` arrays are saved alongside."""
-        write_spill(self.location(stage, partition.index), {"reply": answers, "bounds": bounds, **(more or {})})
-
-    def replies(self, stage: str, chunk: int, missing: values.Values) -> list[values.Values]:
-        """For each table, what the partitions answered for each of a chunk's codes. `missing` is for code 0."""
+        In a partition's spill, `reply[bounds[n] : bounds[n + 1]]` is for chunk n.
+        """
         parts = [[np.array([missing])] for _ in self.log.schema.tables]
         for partition in self.partitions:
-            with Spill(self.location(stage, partition.index)) as spill:
+            with spills.open(partition.index) as spill:
                 parts[partition.table].append(spill.read("reply", *spill.read("bounds", chunk, chunk + 2)))
         return [np.concatenate(answers, dtype=missing.dtype) for answers in parts]

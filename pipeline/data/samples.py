@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from hotset.pipeline.data.chunks import decode
 from hotset.pipeline.data.partitions import Exchange
-from hotset.pipeline.runtime.spill import Spill
+from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.schemas import layout, shards
 from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import Column, Input, Manifest, Shard, Split
 
-REMAP = "remap"
 WINDOW_ROWS = 4 * shards.ROW_GROUP_SAMPLES
 _WINDOW_CELLS = 48 * WINDOW_ROWS
 
@@ -97,7 +96,10 @@ def main_split(samples: Samples) -> str:
 
 @dataclass(frozen=True)
 class ChunkSamples:
+    """`replies` hold the id of each dictionary entry."""
+
     exchange: Exchange
+    replies: Spills
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -118,8 +120,9 @@ class ChunkSamples:
             block, done = Block.empty(self.columns, sum(sizes.values())), 0
             for index, size in sizes.items():
                 if index != current:
-                    current, ids = index, self.exchange.replies(REMAP, index, np.int32(layout.MISSING_ID))
-                place, done = slice(done, done + size), done + size
+                    current, ids = index, self.exchange.replies(self.replies, index, np.int32(layout.MISSING_ID))
+                place = slice(done, done + size)
+                done += size
                 with Spill(chunks[index].location) as spill:
                     start, stop, block.rows[place] = chunks[index].select(spill, first, end)
                     if block.labels is not None:

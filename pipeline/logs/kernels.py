@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from hotset.pipeline.jit import inlined, kernel
 from hotset.pipeline.logs import plain
 from hotset.pipeline.logs.intrinsics import load_word
+from hotset.pipeline.values import MISSING_KEY, SIGN_BIT
 from hotset.schemas.logs import LogColumn
 
 Bytes = NDArray[np.uint8]
@@ -23,7 +24,7 @@ Word = Any  # a uint64; Numba turns one into a float if it meets a signed intege
 U = np.uint64
 
 PADDING = 64
-MISSING, DOUBT = U(plain.MISSING_KEY), U(plain.MISSING_KEY + 1)
+MISSING, DOUBT = U(MISSING_KEY), U(MISSING_KEY + 1)
 LENGTH_BITS = 21
 """A heap reference is offset << LENGTH_BITS | length."""
 LONG_NUMBER, LONG_LENGTH_BITS = U(0x7FF8 << 48), 6
@@ -38,7 +39,7 @@ _HIGH, _ZEROS = U(0x80 * _EACH), U(_ZERO * _EACH)
 _MISSING_WORDS = tuple(int.from_bytes(word.encode(), "big") for word in plain.MISSING_WORDS)
 _POWERS_OF_TEN = 10.0 ** np.arange(16)
 _MAX_LINE_BYTES = plain.MAX_LINE_BYTES
-_SIGN_BIT = U(plain.SIGN_BIT)
+_SIGN_BIT = U(SIGN_BIT)
 
 
 def kind_of(column: LogColumn) -> int:

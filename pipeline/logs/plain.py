@@ -4,6 +4,7 @@ import functools
 import re
 import struct
 
+from hotset.pipeline.values import MISSING_KEY, SIGN_BIT
 from hotset.schemas.logs import LogColumn
 
 Value = int | float | str | None
@@ -11,10 +12,6 @@ Value = int | float | str | None
 MAX_LINE_BYTES = 1 << 20
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 
-MISSING_KEY = 0xFFF8_5EED_0000_0001
-"""Stands for a missing value among 64-bit keys. As a float it is a NaN, so no number collides with it."""
-
-SIGN_BIT = 1 << 63
 _FLOAT32_MAX = 3.4e38
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"([+-]?\d{1,40})(\.0*)?", re.ASCII)

@@ -1,26 +1,20 @@
-"""`hotset synth`: a seeded log in the shape of Criteo's Kaggle data, of any size.
+"""A seeded log in the shape of Criteo's Kaggle data, of any size.
 
 Each column's skew and missing share were fitted to a 0.3% sample of the real log, and its cardinality is the
-real one. A row's wide columns share one popularity, and some columns determine others, as in the real log.
+real one. A line's wide columns share one popularity, and some columns determine others, as in the real log.
 Labels come from a logistic model of the ids and numbers, so there is something to learn.
 """
 
-import contextlib
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from isal import igzip
 from numpy.typing import NDArray
 
 from hotset.pipeline.jit import kernel
-from hotset.pipeline.settings import check_at_least
 from hotset.pipeline.values import scramble
-from hotset.schemas import storage
-from hotset.schemas.errors import SettingsError
-from hotset.schemas.outputs import check_outside_datasets
 
 # fmt: off
 # The share that is missing, and the quantiles 0.25, 0.5, 0.75, 0.9 and 0.99 of the rest.
@@ -61,69 +55,51 @@ _TABLES = (
     (142572, .442, 3, 2.2, (.074, .259, .486, .757)),
 )
 # fmt: on
-_BLOCK_ROWS = 1 << 16
+_BLOCK_LINES = 1 << 16
 _QUANTILES = (0, 0.25, 0.5, 0.75, 0.9, 0.99, 1)
 _HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
 _MISSING = -(1 << 40)
 _FOLLOWING = 0.2
 # At Kaggle's size, random draws would have met only two thirds of the wide tables' values. So in a long log the
 # rare ones come in turn.
-_SWEEP_FROM_ROW, _SWEEP_FROM_RANK = 10**7, 10**5
+_SWEEP_FROM_LINE, _SWEEP_FROM_RANK = 10**7, 10**5
 _BASE_LOGIT, _ID_EFFECT, _DENSE_EFFECT = -1.3, 0.9, 0.55
 
 
-def synth(out: storage.PathLike, *, rows: int, seed: int = 0, overwrite: bool = False) -> None:
-    """Write `rows` generated lines of Criteo's TSV to `out`, gzipped if it ends in .gz.
-
-    The same seed gives the same lines, and a shorter log is the start of a longer one.
-    """
-    check_at_least("--rows", rows, 1)
-    check_at_least("--seed", seed, 0)
-    check_outside_datasets(out)
-    location = storage.locate(out)
-    if storage.is_folder(location) or (storage.exists(location) and not overwrite):
-        raise SettingsError(f"{out} already exists. Choose another --out, or add --overwrite to replace a file.")
-    with contextlib.ExitStack() as stack:
-        file: Any = stack.enter_context(storage.open_write(location))
-        if location.endswith(".gz"):
-            file = stack.enter_context(igzip.IGzipFile(filename="", fileobj=file, mode="wb", mtime=0))
-        for text in _blocks(rows, seed):
-            file.write(text.data)
-
-
-def _blocks(rows: int, seed: int) -> Iterator[NDArray[np.uint8]]:
+def generate(lines: int, seed: int) -> Iterator[NDArray[np.uint8]]:
+    """The log's text, in blocks of whole lines."""
     from dask.system import CPU_COUNT
 
     threads, ahead = min(CPU_COUNT, 8), deque[Any]()
     with ThreadPoolExecutor(threads) as pool:
-        for first in range(0, rows, _BLOCK_ROWS):
-            ahead.append(pool.submit(_block, seed, first, min(rows - first, _BLOCK_ROWS)))
+        for first in range(0, lines, _BLOCK_LINES):
+            ahead.append(pool.submit(_block, seed, first, min(lines - first, _BLOCK_LINES)))
             if len(ahead) > threads:
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
 
 
-def _block(seed: int, first: int, rows: int) -> NDArray[np.uint8]:
+def _block(seed: int, first: int, lines: int) -> NDArray[np.uint8]:
     generator = np.random.default_rng([seed, first])
-    fields = np.empty((1 + len(_DENSE) + len(_TABLES), _BLOCK_ROWS), np.int64)
-    logits = np.full(_BLOCK_ROWS, _BASE_LOGIT)
+    fields = np.empty((1 + len(_DENSE) + len(_TABLES), _BLOCK_LINES), np.int64)
+    logits = np.full(_BLOCK_LINES, _BASE_LOGIT)
     # Columns with the same missing share are missing together.
     gaps = {
-        share: generator.random(_BLOCK_ROWS) < share
+        share: generator.random(_BLOCK_LINES) < share
         for share in sorted({d[0] for d in _DENSE} | {t[1] for t in _TABLES})
     }
 
     for index, (missing, *quantiles) in enumerate(_DENSE):
-        place = generator.random(_BLOCK_ROWS)
+        place = generator.random(_BLOCK_LINES)
         knots = np.log1p([0, *np.add(quantiles, 0.5), 8 * quantiles[-1]])
         numbers = np.expm1(np.interp(place, _QUANTILES, knots)).astype(np.int64)
         numbers[(place < 0.103) & (index == 1)] = -1
         fields[1 + index] = np.where(gaps[missing], _MISSING, numbers)
         logits += _DENSE_EFFECT * (-1) ** index * (place - 0.5) * ~gaps[missing]
 
-    popularity = {source: generator.random(_BLOCK_ROWS) for source in sorted({table[2] for table in _TABLES})}
+    popularity = {source: generator.random(_BLOCK_LINES) for source in sorted({table[2] for table in _TABLES})}
     # A sample with a rare item tends to be rare in its other columns too.
-    follows = generator.random(_BLOCK_ROWS) < _FOLLOWING
+    follows = generator.random(_BLOCK_LINES) < _FOLLOWING
     popularity |= {source: np.where(follows, popularity[3], popularity[source]) for source in (10, 11, 15, 18)}
     for index, (cardinality, missing, source, thinning, shares) in enumerate(_TABLES):
         # Between the fitted points, the share of the commonest n values grows with log n.
@@ -131,7 +107,7 @@ def _block(seed: int, first: int, rows: int) -> NDArray[np.uint8]:
         place, tail = popularity[source].copy(), np.flatnonzero(popularity[source] > shares[-1])
         place[tail] = 1 - (1 - shares[-1]) * ((1 - place[tail]) / (1 - shares[-1])) ** (1 / thinning)
         ranks = np.exp(np.interp(place, [0, *shares, 1], knots)).astype(np.uint64)
-        if first >= _SWEEP_FROM_ROW and cardinality > 10 * _SWEEP_FROM_RANK:
+        if first >= _SWEEP_FROM_LINE and cardinality > 10 * _SWEEP_FROM_RANK:
             rare = np.flatnonzero((ranks > _SWEEP_FROM_RANK) & ~gaps[missing])
             turns = int(first * (1 - shares[5]) * (1 - missing)) + np.arange(len(rare))
             ranks[rare] = _SWEEP_FROM_RANK + 1 + turns % (cardinality - _SWEEP_FROM_RANK - 1)
@@ -139,9 +115,9 @@ def _block(seed: int, first: int, rows: int) -> NDArray[np.uint8]:
         fields[1 + len(_DENSE) + index] = np.where(gaps[missing], _MISSING, (hashed >> np.uint64(32)).view(np.int64))
         logits += _ID_EFFECT * ((hashed & np.uint64(0xFFFF)) / 0xFFFF - 0.5) * ~gaps[missing]
 
-    fields[0] = generator.random(_BLOCK_ROWS) < 1 / (1 + np.exp(-logits))
-    text = np.empty(rows * 10 * len(fields), np.uint8)
-    return text[: _format(np.ascontiguousarray(fields[:, :rows].T), 1 + len(_DENSE), text)]
+    fields[0] = generator.random(_BLOCK_LINES) < 1 / (1 + np.exp(-logits))
+    text = np.empty(lines * 10 * len(fields), np.uint8)
+    return text[: _format(np.ascontiguousarray(fields[:, :lines].T), 1 + len(_DENSE), text)]
 
 
 @kernel

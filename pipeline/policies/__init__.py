@@ -1,1 +1,75 @@
-"""How hot rows are picked."""
+"""The policies that pick hot rows. Each module here is one: its name is the value of `--selection`.
+
+A module defines `POLICY`. Nothing else lists policies or asks which one is in use, so a new one is one new file.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotset.pipeline.data.hot_set import Calibration
+from hotset.pipeline.settings import DatasetSettings, check_choice
+
+if TYPE_CHECKING:  # the command's help lists the policies, and must not wait for Dask and Numba
+    from hotset.pipeline.data.vocabulary import Vocabulary
+    from hotset.pipeline.runtime.runner import Runner
+
+DEFAULT = "samples"
+
+
+@dataclass(frozen=True)
+class TrainingChunk:
+    """A chunk's training samples. `row_numbers` is their `row` column.
+
+    `codes[table][sample]` is a sample's entry in the chunk's dictionary, and `counts[table][code]` that entry's count
+    in the whole training split. A count of 0 marks a reserved row.
+    """
+
+    row_numbers: NDArray[np.int64]
+    codes: list[NDArray[Any]]
+    counts: list[NDArray[np.int64]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """How each row gets a score. The lowest become hot first, and ties go by falling count.
+
+    of_chunk: for each table, a finding for each of the chunk's codes.
+    merge, start: a row's score begins as `start`, and becomes `merge(score, finding)` for each chunk that has the row.
+        It must come out the same however the log is cut into chunks.
+    of_table: given a table's number of rows, one score for all of them, or None to go by the findings.
+    stored: whether the vocabulary keeps the scores, in a `score` column.
+    """
+
+    of_chunk: Callable[[TrainingChunk, DatasetSettings], list[NDArray[np.float64]]]
+    merge: np.ufunc
+    start: float
+    of_table: Callable[[int, DatasetSettings], float | None] | None = None
+    stored: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """Without `scoring`, rows go by falling count. Without `calibrate`, the hot set fills its budget.
+
+    `calibrate` is given budgets in rows, and says for each how many rows it would make hot.
+    """
+
+    scoring: Scoring | None = None
+    calibrate: "Callable[[Runner, Vocabulary, list[int], DatasetSettings], list[Calibration]] | None" = None
+
+
+def names() -> tuple[str, ...]:
+    """The default comes first."""
+    return (DEFAULT, *sorted(module.name for module in pkgutil.iter_modules(__path__) if module.name != DEFAULT))
+
+
+def named(selection: str) -> Policy:
+    check_choice("--selection", selection, names())
+    policy: Policy = importlib.import_module(f"{__name__}.{selection}").POLICY
+    return policy

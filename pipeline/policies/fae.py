@@ -1,5 +1,6 @@
 """FAE's calibrator (Adnan et al., VLDB 2022, section 3): sample the inputs, then search for a threshold.
 
+A row's score is minus its count in the sampled inputs, or minus infinity in a small table, which is hot as a whole.
 Every table has one access for each sample, so the paper's `t` is one least sampled count for all of them.
 """
 
@@ -9,8 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.report.coverage import Calibration
+from hotset.pipeline.data.hot_set import Calibration
+from hotset.pipeline.data.vocabulary import Vocabulary
+from hotset.pipeline.policies import Policy, Scoring, TrainingChunk
+from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.settings import DatasetSettings
+from hotset.schemas.manifest import VocabularyPart
 
 SAMPLING_RATE = 0.05
 SMALL_TABLE_BYTES = 10**6
@@ -22,14 +27,24 @@ ALWAYS = 1 << 62
 """The sampled count of rows that are hot at any threshold: the reserved ones, and those of small tables."""
 
 
-def is_small(table_rows: int, settings: DatasetSettings) -> bool:
-    return table_rows * settings.row_bytes < SMALL_TABLE_BYTES
-
-
-def is_sampled(rows: NDArray[np.int64], seed: int) -> NDArray[np.bool_]:
-    """Depends on the row and the seed alone, not on the chunk."""
+def is_sampled(row_numbers: NDArray[np.int64], seed: int) -> NDArray[np.bool_]:
+    """Depends on the `row` column and the seed alone, not on the chunk."""
     salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    return values.scramble(rows.view(np.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15) + salt) < int(SAMPLING_RATE * 2**64)
+    return values.scramble(row_numbers.view(np.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15) + salt) < int(
+        SAMPLING_RATE * 2**64
+    )
+
+
+def _sampled_counts(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArray[np.float64]]:
+    drawn = is_sampled(chunk.row_numbers, settings.seed)
+    return [
+        np.bincount(codes[drawn], minlength=len(counts)).astype(np.float64)
+        for codes, counts in zip(chunk.codes, chunk.counts, strict=True)
+    ]
+
+
+def _score_if_small(table_rows: int, settings: DatasetSettings) -> float | None:
+    return -np.inf if table_rows * settings.row_bytes < SMALL_TABLE_BYTES else None
 
 
 class TableCounters:
@@ -56,13 +71,16 @@ class TableCounters:
         return chunks * hot.mean(), chunks * (chunks - DRAWN_CHUNKS) * variance / DRAWN_CHUNKS
 
 
-def calibrate(tables: list[TableCounters], budget_rows: int, samples: int) -> Calibration:
+def _find_threshold(tables: list[TableCounters], budget_rows: int, samples: int) -> Calibration:
     """Bisect for the lowest threshold whose estimated hot set fits the budget."""
     low, high = 0, samples + 1
     while low < high:
         middle = (low + high) // 2
         fits = round(sum(table.estimate(middle)[0] for table in tables)) <= budget_rows
-        low, high = (low, middle) if fits else (middle + 1, high)
+        if fits:
+            high = middle
+        else:
+            low = middle + 1
     size, variance = np.sum([table.estimate(low) for table in tables], axis=0)
     return Calibration(
         least_count=low,
@@ -71,3 +89,26 @@ def calibrate(tables: list[TableCounters], budget_rows: int, samples: int) -> Ca
         margin=math.ceil(STUDENT_T * math.sqrt(variance)),
         exact=sum(table.exact(low) for table in tables),
     )
+
+
+def _calibrate(
+    runner: Runner, vocabulary: Vocabulary, budgets: list[int], settings: DatasetSettings
+) -> list[Calibration]:
+    found = runner.map("calibrate", _runs_of_counts, vocabulary, vocabulary.parts)
+    generator = np.random.default_rng(settings.seed)
+    tables = []
+    for parts in vocabulary.by_table(found):
+        counts, rows = np.concatenate(parts, axis=1)
+        tables.append(TableCounters(counts, rows, generator))
+    return [_find_threshold(tables, budget_rows, vocabulary.samples) for budget_rows in budgets]
+
+
+def _runs_of_counts(vocabulary: Vocabulary, part: VocabularyPart) -> NDArray[np.int64]:
+    scores, rows = np.unique(vocabulary.read(part, "score")[0], return_counts=True)
+    return np.array([np.minimum(-scores, ALWAYS), rows], np.int64)
+
+
+POLICY = Policy(
+    scoring=Scoring(of_chunk=_sampled_counts, merge=np.subtract, start=0.0, of_table=_score_if_small, stored=True),
+    calibrate=_calibrate,
+)

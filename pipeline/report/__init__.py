@@ -1,5 +1,4 @@
-"""The coverage report.
+"""The coverage report. It runs no stage.
 
-`census` measures the vocabulary and `tally` the samples. `coverage` turns both into the report's figures, which
-`page`, `summary` and `card` present.
+`figures` turns the tallies of `measure` into a `Coverage`, which `page`, `summary`, `card` and `strangers` present.
 """

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from hotset.pipeline.data.hot_set import Calibration, HotSet
 from hotset.schemas import layout, records, storage
 from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import Manifest
@@ -53,17 +54,6 @@ class TableCoverage:
 
 
 @dataclass(frozen=True)
-class Calibration:
-    """FAE's threshold, and the size of its hot set: about `estimate` rows, within `margin`, and exactly `exact`."""
-
-    least_count: int
-    threshold: float
-    estimate: int
-    margin: int
-    exact: int
-
-
-@dataclass(frozen=True)
 class RejectedRow:
     file: str
     line: int
@@ -106,6 +96,19 @@ class Coverage:
     def cold_lookups_per_cold_sample(self) -> float | None:
         counts = self.samples_by_cold_lookups
         return share(sum(n * samples for n, samples in enumerate(counts)), sum(counts[1:]))
+
+
+def hot_set_of(coverage: Coverage) -> HotSet:
+    """The hot set that a finished dataset was made with."""
+    return HotSet(
+        budget_rows=coverage.budget_rows,
+        rows=coverage.chosen.rows,
+        half_rows=coverage.half_budget.rows if coverage.half_budget else None,
+        double_rows=coverage.double_budget.rows,
+        total_rows=coverage.total_rows,
+        calibration=coverage.calibration,
+        curve_rows=tuple(point.rows for point in coverage.curve),
+    )
 
 
 def share(part: Any, whole: Any) -> float | None:

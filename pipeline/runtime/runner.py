@@ -12,7 +12,7 @@ import pyarrow as pa
 from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.receipts import Receipt
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.runtime.spill import LostSpill
+from hotset.pipeline.runtime.spill import LostSpill, Spills
 from hotset.pipeline.runtime.tasks import Executor, Stage
 from hotset.pipeline.runtime.threads import Threads
 from hotset.pipeline.settings import fingerprint
@@ -59,25 +59,25 @@ class Runner:
         if self.scratch and receipts is None:
             receipts = [f"{self.scratch}/{name}/{index}.json" for index in range(len(tasks))]
             stage = replace(stage, receipts=receipts, basis=self.basis)
-            self._makers[self._spills(name)] = (stage, sizes)
-            if storage.exists(self._discard_mark(name)):
-                storage.remove_folder(self._spills(name))  # what a kill left of them would go unchecked
+            spills = self.spills(name)
+            self._makers[spills.folder] = (stage, sizes)
+            if storage.exists(spills.discard_mark):
+                storage.remove_folder(spills.folder)  # what a kill left of them would go unchecked
                 stage = replace(stage, discarded=True)
         done = self._complete(stage, sizes, unit)
         self.basis = fingerprint(self.basis, [receipt.checksum for receipt in done])
         return [receipt.result for receipt in done]
 
-    def discard(self, *stages: str) -> None:
-        """Free the disk of stages whose readers have all finished. They run again only if one of those must."""
-        for stage in stages:
-            storage.write(self._discard_mark(stage), b"")
-            storage.remove_folder(self._spills(stage))
+    def spills(self, step: str) -> Spills:
+        """Where the tasks of the `map` of this name put their files."""
+        assert self.scratch
+        return Spills(self.scratch, step)
 
-    def _spills(self, stage: str) -> str:
-        return f"{self.scratch}/{stage}.spills"
-
-    def _discard_mark(self, stage: str) -> str:
-        return f"{self.scratch}/{stage}.discarded"
+    def discard(self, *finished: Spills) -> None:
+        """Free the disk of spills whose readers have all finished. They are made anew if one of those runs again."""
+        for spills in finished:
+            storage.write(spills.discard_mark, b"")
+            storage.remove_folder(spills.folder)
 
     def _complete(self, stage: Stage, sizes: list[int], unit: str) -> Sequence[Receipt[Any]]:
         """A task that is done again may miss spills that were discarded. Their stage then makes them anew."""
@@ -90,7 +90,7 @@ class Runner:
                 if folder in remade or folder not in self._makers:
                     raise
             maker, maker_sizes = self._makers[folder]
-            storage.remove_file(self._discard_mark(maker.name))
+            storage.remove_file(self.spills(maker.name).discard_mark)
             self._complete(maker, maker_sizes, "")
             remade.add(folder)
 

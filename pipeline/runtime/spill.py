@@ -5,6 +5,7 @@ need a record batch for every slice, and there are a thousand to a table.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -90,3 +91,28 @@ class Spill:
                 raise LostSpill(self._location)
             left = left[size:]
         return array.astype(dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class Spills:
+    """The files of one step, one for each task. A stage returns this, and whoever holds it can read or discard them."""
+
+    scratch: str
+    step: str
+
+    @property
+    def folder(self) -> str:
+        return f"{self.scratch}/{self.step}.spills"
+
+    @property
+    def discard_mark(self) -> str:
+        return f"{self.scratch}/{self.step}.discarded"
+
+    def location(self, index: int) -> str:
+        return f"{self.folder}/{index}.spill"
+
+    def open(self, index: int) -> Spill:
+        return Spill(self.location(index))
+
+    def write(self, index: int, arrays: Mapping[str, values.Values]) -> None:
+        write_spill(self.location(index), arrays)

@@ -1,1 +1,1 @@
-"""The stages, in the order in which `hotset.pipeline.commands.preprocess` lists them. See docs/design.md."""
+"""The stages. Each takes records of `data` and returns one, and none imports another. docs/design.md has the order."""

@@ -16,7 +16,7 @@ from hotset.pipeline.runtime import tasks
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.resources import Geometry
 from hotset.pipeline.settings import DatasetSettings, fingerprint
-from hotset.schemas import layout, records, storage
+from hotset.schemas import layout
 from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Input, Split
@@ -235,17 +235,3 @@ def _split(chunks: Sequence[Chunk], inputs: dict[Source, Input], holdout: Fracti
     if rows["train"] and not splits["train"].samples:
         raise InputError(f"--holdout {holdout} leaves none of the {rows['train']:,} rows to train on.")
     return splits
-
-
-def save_rejected(build: Build, log: ParsedLog) -> None:
-    if chunks := [chunk for chunk in log.chunks if chunk.samples < chunk.rows]:
-        build.map("rejected", _write_rejected, build.dataset, [chunks])
-
-
-def _write_rejected(dataset: str, chunks: list[Chunk]) -> bool:
-    with storage.open_write(f"{dataset}/{layout.REJECTED}") as file:
-        for chunk in chunks:
-            file.writelines(
-                f"{records.dumps({'file': chunk.source, **vars(bad)})}\n".encode() for bad in chunk.rejected()
-            )
-    return True

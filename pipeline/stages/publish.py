@@ -1,20 +1,24 @@
-"""The last steps of every command that makes a dataset: shards, the report, and then the manifest."""
+"""Publish: the report's files, then the manifest, and then the dataset takes its place."""
 
+from hotset.pipeline.data.samples import Samples
+from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.report.card import render_card
-from hotset.pipeline.report.coverage import Point
-from hotset.pipeline.report.figures import Figures
+from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.page import render_page
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.stages.write import write_shards
+from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas import layout, records, storage
-from hotset.schemas.manifest import Manifest, Table
+from hotset.schemas.manifest import Manifest, Shard, Table
 
 
-def publish(build: Build, figures: Figures, *, frequency_curve: tuple[Point, ...], clipped: dict[str, int]) -> Manifest:
-    samples, vocabulary = figures.samples, figures.vocabulary
-    table_rows = dict(zip(vocabulary.tables, vocabulary.table_rows, strict=True))
-    shards, tallies = write_shards(build, samples, figures.yardstick, table_rows)
-    coverage = figures.coverage(build.dataset, tallies, frequency_curve, clipped)
+def publish(
+    build: Build,
+    vocabulary: Vocabulary,
+    samples: Samples,
+    shards: tuple[Shard, ...],
+    coverage: Coverage,
+    settings: DatasetSettings,
+) -> Manifest:
     manifest = Manifest(
         columns=samples.columns,
         tables=tuple(Table(table.name, table.rows, table.hot_rows) for table in coverage.tables),
@@ -24,7 +28,7 @@ def publish(build: Build, figures: Figures, *, frequency_curve: tuple[Point, ...
         shards=shards,
         vocabulary=vocabulary.parts,
         inputs=samples.inputs,
-        settings=figures.settings.as_json(),
+        settings=settings.as_json(),
         fingerprint=build.identity,
     )
     texts = {

@@ -6,47 +6,59 @@ import numpy as np
 
 from hotset.pipeline import values
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
-from hotset.pipeline.data.partitions import Exchange, Partition, plan_partitions
-from hotset.pipeline.data.samples import REMAP, ChunkSamples
+from hotset.pipeline.data.partitions import Exchange, Partition, along_links, plan_partitions
+from hotset.pipeline.data.ranking import Ranking
+from hotset.pipeline.data.samples import ChunkSamples
+from hotset.pipeline.data.vocabulary import Vocabulary, reserved_rows
 from hotset.pipeline.logs.parquet import text_keys
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.runtime.spill import Spill, write_spill
-from hotset.pipeline.stages.count import along_links
-from hotset.pipeline.stages.rank import Ranking
-from hotset.pipeline.stages.vocabulary import Vocabulary, reserved_rows
+from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.schemas import layout
 from hotset.schemas.manifest import VocabularyPart
 
 
 def remap(build: Build, ranking: Ranking) -> ChunkSamples:
     exchange = ranking.histograms.exchange
-    build.map(REMAP, _reply_with_ids, ranking, exchange.partitions, weights=exchange.weights, unit="entries")
-    build.discard(ranking.histograms.stage, "route")
-    return ChunkSamples(exchange)
+    replies = build.spills("remap")
+    build.map(
+        replies.step, _reply_with_ids, (ranking, replies), exchange.partitions, weights=exchange.weights, unit="entries"
+    )
+    return ChunkSamples(exchange, replies)
 
 
-def _reply_with_ids(ranking: Ranking, partition: Partition) -> bool:
+def _reply_with_ids(context: tuple[Ranking, Spills], partition: Partition) -> bool:
+    ranking, replies = context
     with ranking.histograms.open(partition) as spill:
         links, bounds = spill.read("links"), spill.read("bounds")
     ids = along_links(ranking.ids_of(partition), links, layout.UNSEEN_ID)
-    ranking.histograms.exchange.reply(REMAP, partition, ids, bounds)
+    replies.write(partition.index, {"reply": ids, "bounds": bounds})
     return True
 
 
 def remap_frozen(build: Build, log: ParsedLog, vocabulary: Vocabulary) -> ChunkSamples:
     """The vocabulary is cut into hash buckets as chunks are, so that a partition can hold its share of both."""
     sizes = [part.rows for part in vocabulary.parts]
-    context = (Exchange(log, (), build.scratch), vocabulary)
-    known = build.map("index", _index_part, context, list(enumerate(vocabulary.parts)), weights=sizes, unit="rows")
-    exchange = Exchange(log, plan_partitions([*log.chunks, *known], build.geometry.partition_entries), build.scratch)
-    build.map(REMAP, _look_up, (exchange, known), exchange.partitions, weights=exchange.weights, unit="entries")
-    return ChunkSamples(exchange)
+    indexed = build.spills("index")
+    context = (log, vocabulary, indexed)
+    known = build.map(indexed.step, _index_part, context, list(enumerate(vocabulary.parts)), weights=sizes, unit="rows")
+    exchange = Exchange(log, plan_partitions([*log.chunks, *known], build.geometry.partition_entries))
+    replies = build.spills("remap")
+    build.map(
+        replies.step,
+        _look_up,
+        (exchange, known, replies),
+        exchange.partitions,
+        weights=exchange.weights,
+        unit="entries",
+    )
+    return ChunkSamples(exchange, replies)
 
 
-def _index_part(context: tuple[Exchange, Vocabulary], task: tuple[int, VocabularyPart]) -> Chunk:
-    (exchange, vocabulary), (index, part) = context, task
+def _index_part(context: tuple[ParsedLog, Vocabulary, Spills], task: tuple[int, VocabularyPart]) -> Chunk:
+    log, vocabulary, indexed = context
+    index, part = task
     table, reserved = vocabulary.tables.index(part.table), reserved_rows(part)
-    column = exchange.log.schema.tables[table]
+    column = log.schema.tables[table]
     known = texts = vocabulary.read(part, "value")[0][reserved:]
     if column.type != "string":
         known = np.empty(len(texts), np.uint64)
@@ -56,19 +68,18 @@ def _index_part(context: tuple[Exchange, Vocabulary], task: tuple[int, Vocabular
             known = values.integer_keys(texts)
     order, starts = values.by_bucket(known)
     ids = (order + part.first_id + reserved).astype(np.int32)
-    location = exchange.location("index", index)
-    write_spill(location, {f"values{table}": known.take(order), f"starts{table}": starts, "ids": ids})
+    indexed.write(index, {f"values{table}": known.take(order), f"starts{table}": starts, "ids": ids})
     only = np.arange(len(vocabulary.tables)) == table
     return replace(
-        exchange.log.chunks[0],
-        location=location,
+        log.chunks[0],
+        location=indexed.location(index),
         entries=tuple((only * len(known)).tolist()),
         text_bytes=tuple((only * values.text_bytes(known)).tolist()),
     )
 
 
-def _look_up(context: tuple[Exchange, list[Chunk]], partition: Partition) -> bool:
-    exchange, known = context
+def _look_up(context: tuple[Exchange, list[Chunk], Spills], partition: Partition) -> bool:
+    exchange, known, replies = context
     parts = [part for part in known if part.entries[partition.table]]
     entries, ids = [], [np.empty(0, np.int32)]
     for chunk in (*parts, *exchange.log.chunks):
@@ -81,5 +92,5 @@ def _look_up(context: tuple[Exchange, list[Chunk]], partition: Partition) -> boo
     codes, known_ids = values.factorize(values.concatenate(entries))[1], np.concatenate(ids)
     links = np.minimum(codes[len(known_ids) :] - 1, len(known_ids)).astype(np.int32)
     bounds = np.cumsum([0, *map(len, entries[len(parts) :])])
-    exchange.reply(REMAP, partition, along_links(known_ids, links, layout.UNSEEN_ID), bounds)
+    replies.write(partition.index, {"reply": along_links(known_ids, links, layout.UNSEEN_ID), "bounds": bounds})
     return True

@@ -1,11 +1,14 @@
-"""Write: each window's samples go to a hot and a cold shard, and are tallied for the report on the way."""
+"""Write: each window's samples are split into a hot and a cold shard, and tallied for the report on the way."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hotset.pipeline.data.hot_set import find_cold_lookups
 from hotset.pipeline.data.samples import Samples, Window, windows
-from hotset.pipeline.measure.samples import Tally, Yardstick
+from hotset.pipeline.measure.rows import RowTally
+from hotset.pipeline.measure.samples import SampleCounter, SampleTally
 from hotset.pipeline.runtime.build import Build
 from hotset.schemas import layout
 from hotset.schemas.manifest import Shard
@@ -13,28 +16,41 @@ from hotset.schemas.shards import ShardWriter
 
 
 @dataclass(frozen=True)
+class _Writing:
+    dataset: str
+    samples: Samples
+    table_rows: dict[str, int]
+    hot_rows: NDArray[np.int64]
+    cuts: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
 class _Written:
     shards: tuple[Shard, ...]
-    tally: Tally
+    tally: SampleTally
 
 
-def write_shards(
-    build: Build, samples: Samples, yardstick: Yardstick, table_rows: dict[str, int]
-) -> tuple[tuple[Shard, ...], list[Tally]]:
+def write(build: Build, samples: Samples, rows: RowTally) -> tuple[tuple[Shard, ...], list[SampleTally]]:
+    table_rows = dict(zip(rows.vocabulary.tables, rows.vocabulary.table_rows, strict=True))
+    writing = _Writing(build.dataset, samples, table_rows, rows.hot_rows, rows.cuts)
     todo = windows(samples)
     sizes = [window.rows for window in todo]
-    context = (samples, yardstick, table_rows, build.dataset)
-    written = build.map("write", _write_window, context, todo, weights=sizes, unit="samples")
+    written = build.map("write", _write_window, writing, todo, weights=sizes, unit="samples")
     return tuple(shard for each in written for shard in each.shards), [each.tally for each in written]
 
 
-def _write_window(context: tuple[Samples, Yardstick, dict[str, int], str], window: Window) -> _Written:
-    samples, yardstick, table_rows, dataset = context
-    writers = [ShardWriter(samples.columns, table_rows) for _ in layout.KINDS]
-    tally = yardstick.blank(window.split)
-    for block in samples.blocks(window):
-        hot = yardstick.measure(block, tally)
-        for writer, chosen in zip(writers, (np.flatnonzero(hot), np.flatnonzero(~hot)), strict=True):
-            writer.append([array.take(chosen, mode="clip") for array in block.arrays])
-    filled = ((kind, writer) for kind, writer in zip(layout.KINDS, writers, strict=True) if writer.samples)
-    return _Written(tuple(writer.save(dataset, window.split, kind, window.part) for kind, writer in filled), tally)
+def _write_window(writing: _Writing, window: Window) -> _Written:
+    writers = {kind: ShardWriter(writing.samples.columns, writing.table_rows) for kind in layout.KINDS}
+    counter = SampleCounter(writing.samples, window.split, writing.cuts)
+    for block in writing.samples.blocks(window):
+        cold = find_cold_lookups(block.ids, writing.hot_rows)
+        is_hot = cold.per_sample == 0
+        for kind, chosen in (("hot", np.flatnonzero(is_hot)), ("cold", np.flatnonzero(~is_hot))):
+            writers[kind].append([array.take(chosen, mode="clip") for array in block.arrays])
+        counter.add(block, cold)
+    shards = tuple(
+        writer.save(writing.dataset, window.split, kind, window.part)
+        for kind, writer in writers.items()
+        if writer.samples
+    )
+    return _Written(shards, counter.tally)

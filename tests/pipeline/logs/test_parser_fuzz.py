@@ -15,11 +15,12 @@ from hotset.pipeline.logs.batch import LineBatch
 from hotset.pipeline.logs.form import PASSED_OVER, TRAILING, Form
 from hotset.pipeline.logs.parquet import read_parquet
 from hotset.pipeline.logs.text import TextParser, parse_line
+from hotset.pipeline.values import MISSING_KEY
 from hotset.schemas.logs import LogColumn, LogSchema
 
 SEEDS = range(int(os.environ.get("HOTSET_FUZZ_SEEDS", 200)))
 NOISE = [bytes([byte]) for byte in b'\t,;|\n\r""--++..eE0019afgG/:@`\\ \0\x1a\x80\xff'] + [b"\xef\xbb\xbf", b"\xc2\xa0"]
-EDGES = [0, 1, 10**7, 10**8, 2**31, 10**15, 2**53, 10**18, 2**63, 2**64, plain.MISSING_KEY - 2**63, 34 * 10**37]
+EDGES = [0, 1, 10**7, 10**8, 2**31, 10**15, 2**53, 10**18, 2**63, 2**64, MISSING_KEY - 2**63, 34 * 10**37]
 
 
 def draw_schema(draw):
@@ -47,7 +48,7 @@ def draw_cell(draw, column, odd):
         return draw.choice(["1.0", "-0", "-1", "01", "2", "0.5", "1e0", "True", "-0.0"] if odd else "01")
     if column.type == "hex":
         edge = odd and draw.random() < 0.2
-        spelt = f"{plain.MISSING_KEY + draw.randint(-1, 2) if edge else draw.getrandbits(4 * column.digits + odd):x}"
+        spelt = f"{MISSING_KEY + draw.randint(-1, 2) if edge else draw.getrandbits(4 * column.digits + odd):x}"
         return draw.choice([spelt, spelt.upper().zfill(column.digits)])
     if column.type in ("string", None):
         return "".join(draw.choices('ab é☃",;' if odd else "abé ", k=draw.choice([1, 2, 8, 70])))

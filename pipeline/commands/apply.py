@@ -1,0 +1,87 @@
+"""`hotset apply`: new logs to a dataset with the ids and the hot set of a finished one."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+from hotset.pipeline.commands.finished import FinishedDataset, open_finished
+from hotset.pipeline.logs import files, sidecars, sources
+from hotset.pipeline.logs.files import InputFile, Paths
+from hotset.pipeline.report.coverage import Coverage, hot_set_of
+from hotset.pipeline.report.figures import coverage_of
+from hotset.pipeline.report.strangers import missing_warning, unseen_warning
+from hotset.pipeline.runtime.build import Build, start_build
+from hotset.pipeline.runtime.resources import Resources
+from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, fingerprint
+from hotset.pipeline.stages.copy import copy_vocabulary
+from hotset.pipeline.stages.parse import log_identities, parse
+from hotset.pipeline.stages.publish import publish
+from hotset.pipeline.stages.rejected import write_rejected
+from hotset.pipeline.stages.remap import remap_frozen
+from hotset.pipeline.stages.screen import screen, screen_finished
+from hotset.pipeline.stages.tally import tally
+from hotset.pipeline.stages.write import write
+from hotset.schemas import layout
+from hotset.schemas.manifest import Manifest
+from hotset.schemas.storage import PathLike
+
+
+def run_stages(
+    build: Build,
+    old: FinishedDataset,
+    inputs: list[InputFile],
+    settings: DatasetSettings,
+    max_bad_share: Fraction | None,
+) -> Manifest:
+    vocabulary = old.vocabulary
+    log = parse(build, inputs, settings, sources.select_for_scoring)
+    screen(build, log, max_bad_share)
+
+    build.claim()
+    copy_vocabulary(build, vocabulary)
+    write_rejected(build, log)
+    samples = remap_frozen(build, log, vocabulary)
+    rows = tally(build, vocabulary, hot_set_of(old.coverage))
+    shards, tallies = write(build, samples, rows)
+
+    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, clipped=log.clipped, frequency_curve=())
+    return publish(build, vocabulary, samples, shards, coverage, settings)
+
+
+def apply(
+    dataset: PathLike,
+    inputs: Paths,
+    out: PathLike,
+    *,
+    on_bad_row: str = "error",
+    max_bad_share: float | str | None = None,
+    pad_short_rows: bool = False,
+    overwrite: bool = False,
+    workers: int | None = None,
+    memory: str | int | None = None,
+    scheduler: str | None = None,
+    scratch: PathLike | None = None,
+    progress: bool = False,
+) -> Manifest:
+    """Encode new logs, labelled or not, with a dataset's vocabulary and hot set. Their samples go to `out`/test."""
+    old = open_finished(dataset, out)
+    settings = replace(old.settings, holdout="0", on_bad_row=on_bad_row, pad_short_rows=pad_short_rows)
+    ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
+    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
+    found, passed_over = files.find_files(settings.schema, test=inputs)
+    with start_build(
+        out,
+        options,
+        identity=fingerprint("apply", old.manifest, settings, [file.stamp for file in found]),
+        log_identities=log_identities(found, settings),
+        reads=[f"{old.location}/{layout.MANIFEST}", *(file.location for file in found)],
+        overwrite=overwrite,
+    ) as build:
+        if passed_over:
+            build.progress.note(sidecars.sentence(passed_over))
+        if build.finished:
+            screen_finished(build.finished.inputs, build.out, ceiling)
+        manifest = build.finished or run_stages(build, old, found, settings, ceiling)
+        coverage = Coverage.load(build.out)
+        for warning in filter(None, [unseen_warning(coverage), missing_warning(coverage, old.coverage)]):
+            build.progress.warn(f"Warning: {warning}")
+        return manifest

@@ -1,0 +1,44 @@
+"""Scores: a number for each value, by which the lowest become hot first. Chunks find them; partitions merge them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotset.pipeline.data.histograms import Histograms
+from hotset.pipeline.data.partitions import Partition
+from hotset.pipeline.runtime.spill import Spills
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """`spills` hold what each training chunk found for its entries. `merge`, `start` and `stored` are the policy's.
+
+    `fixed` has for each table the one score of all its rows, if they have one. `samples_by_level` counts the training
+    samples at each level of frequency, for the report to compare with.
+    """
+
+    histograms: Histograms
+    spills: Spills
+    merge: np.ufunc
+    start: float
+    stored: bool
+    fixed: tuple[float | None, ...]
+    samples_by_level: NDArray[np.int64]
+
+    def of(self, partition: Partition) -> NDArray[np.float64]:
+        """The score of each of a partition's values."""
+        size = self.histograms.counted[partition.index].values
+        if (fixed := self.fixed[partition.table]) is not None:
+            return np.full(size, fixed)
+        with self.histograms.open(partition) as spill:
+            links = spill.read("links")
+            bounds = spill.read("bounds")
+            firsts = spill.read("firsts")
+        scores = np.full(size + 1, self.start)  # the last is for unlinked entries
+        for index in self.histograms.exchange.log.training_chunks:
+            own = links[bounds[index] : bounds[index + 1]]
+            with self.spills.open(index) as spill:
+                found = spill.read(f"found{partition.table}", firsts[index], firsts[index] + len(own))
+            self.merge.at(scores, own, found)
+        return scores[:-1]

@@ -1,0 +1,84 @@
+"""The stored vocabulary: each table's rows in order of id, as Parquet parts, and the digests that vouch for them."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from hotset.pipeline import values
+from hotset.schemas import layout, shards, storage
+from hotset.schemas.digests import stable_text
+from hotset.schemas.errors import DatasetError
+from hotset.schemas.manifest import File, Manifest, VocabularyPart
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """`samples` is the number that it was counted on."""
+
+    dataset: str
+    tables: tuple[str, ...]
+    parts: tuple[VocabularyPart, ...]
+    id_space: str
+    samples: int
+
+    @classmethod
+    def of(cls, manifest: Manifest, dataset: str) -> "Vocabulary":
+        tables = tuple(table.name for table in manifest.tables)
+        return cls(dataset, tables, manifest.vocabulary, manifest.id_space, manifest.vocabulary_samples)
+
+    @property
+    def table_rows(self) -> list[int]:
+        ends = {part.table: part.first_id + part.rows for part in self.parts}
+        return [ends.get(table, 0) for table in self.tables]
+
+    def by_table(self, results: Sequence[Result]) -> list[list[Result]]:
+        """A result for each part, grouped by table."""
+        grouped: dict[str, list[Result]] = {table: [] for table in self.tables}
+        for part, result in zip(self.parts, results, strict=True):
+            grouped[part.table].append(result)
+        return list(grouped.values())
+
+    def read(self, part: VocabularyPart, *names: str) -> list[values.Values]:
+        with shards.open_parquet(self.dataset, part) as file:
+            table = file.read(names, use_threads=False)
+            arrays = [table[name].combine_chunks() for name in names]
+            return [
+                a.cast(pa.large_string()) if n == "value" else shards.as_numpy(a)
+                for n, a in zip(names, arrays, strict=True)
+            ]
+
+
+def reserved_rows(part: VocabularyPart) -> int:
+    """How many of a part's first rows are reserved ids."""
+    return 0 if part.first_id else layout.RESERVED_ROWS
+
+
+def digest_values(texts: pa.Array) -> str:
+    offsets, text = values.text_buffers(texts)
+    digest = hashlib.sha256(np.diff(offsets).astype("<u4").data)
+    digest.update(text.data)
+    return digest.hexdigest()
+
+
+def id_space(digests: Iterable[tuple[VocabularyPart, str]]) -> str:
+    """A digest of which value has which id, whatever library wrote the files."""
+    facts = [(part.table, part.first_id, digest) for part, digest in digests]
+    return shards.checksum_of(stable_text(facts).encode())
+
+
+def read_checked(dataset: str, file: File) -> bytes:
+    """A file's content, if it is what the manifest says."""
+    location = f"{dataset}/{file.path}"
+    try:
+        content = storage.read(location)
+    except FileNotFoundError:
+        raise DatasetError(f"{location} is missing, though the manifest lists it.") from None
+    if shards.checksum_of(content) != file.checksum:
+        raise DatasetError(f"{location} is damaged: its checksum is not the one in the manifest.")
+    return content
