@@ -22,7 +22,7 @@ DEFAULT_HOLDOUT = "1/7"
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
-    """`holdout` is a share of the rows, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
+    """`holdout` is a share of the lines, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
 
     `selection` is checked where its policy is looked up.
     A new field needs a default that means what was done without it: stored datasets then stay up to date.

@@ -41,9 +41,12 @@ def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
     if not isinstance(values, np.ndarray):
         encoded = pa.concat_arrays([texts_from(np.zeros(2, np.int64), b""), values]).dictionary_encode()
         return encoded.dictionary[1:], encoded.indices.to_numpy()[1:].view(np.uint32)
-    codes, distinct = np.empty(len(values), np.uint32), np.empty(len(values) + 1, np.uint64)
+    codes = np.empty(len(values), np.uint32)
+    distinct = np.empty(len(values) + 1, np.uint64)
     distinct[0] = _MISSING
-    done, found, bits = 0, 1, 14
+    done = 0
+    found = 1
+    bits = 14
     while done < len(values):
         done, found = _factorize(values, done, codes, distinct, found, np.zeros(1 << bits, np.uint32), bits)
         # Grow as if new values will keep coming at the rate so far, but by steps that stay in the cache.
@@ -100,7 +103,8 @@ def by_bucket(values: Values) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
 
 def group_by(groups: NDArray[Any], count: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
     """A stable counting sort: its order, and where each of `count` groups starts and the last one ends."""
-    order, starts = np.empty(len(groups), np.intp), np.zeros(count + 2, np.int64)
+    order = np.empty(len(groups), np.intp)
+    starts = np.zeros(count + 2, np.int64)
     _group_by(groups.astype(np.uint32, copy=False), order, starts)
     return order, starts[:-1]
 
@@ -137,7 +141,8 @@ def text_buffers(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]
     _, offset_buffer, text = texts.buffers()
     wide = pa.types.is_large_string(texts.type) or pa.types.is_large_binary(texts.type)
     offsets: NDArray[Any] = np.frombuffer(offset_buffer, np.int64 if wide else np.int32, texts.offset + len(texts) + 1)
-    first, last = offsets[texts.offset], offsets[-1]
+    first = offsets[texts.offset]
+    last = offsets[-1]
     return offsets[texts.offset :] - np.int64(first), np.frombuffer(text or b"", np.uint8)[first:last]
 
 

@@ -18,8 +18,11 @@ class Audit:
     """`stated` and `recounted` hold each table's counts. They may exceed memory, so they map the file `counters`."""
 
     def __init__(self, runner: Runner, dataset: str, manifest: Manifest, counters: IO[bytes]) -> None:
-        self.runner, self.dataset, self.manifest = runner, dataset, manifest
-        self.samples, self.vocabulary = ShardSamples(dataset, manifest), Vocabulary.of(manifest, dataset)
+        self.runner = runner
+        self.dataset = dataset
+        self.manifest = manifest
+        self.samples = ShardSamples(dataset, manifest)
+        self.vocabulary = Vocabulary.of(manifest, dataset)
         self.faults: list[str] = []
         sizes = [table.num_embeddings for table in manifest.tables]
         mapped = np.asarray(np.memmap(counters, np.int64, "w+", shape=(2, sum(sizes))))

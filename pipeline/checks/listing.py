@@ -8,7 +8,8 @@ from hotset.schemas import layout, storage
 
 
 def check_listing(audit: Audit) -> None:
-    manifest, found = audit.manifest, storage.list_files(audit.dataset)
+    manifest = audit.manifest
+    found = storage.list_files(audit.dataset)
     listed = collections.Counter(file.path for file in (*manifest.shards, *manifest.vocabulary))
     for path in found.keys() - listed.keys():
         stray = path.split("/")[0] in (*layout.SPLITS, layout.VOCABULARY)

@@ -23,14 +23,16 @@ _recounting = threading.Lock()
 
 def check_shards(audit: Audit, rows: RowTally | None) -> tuple[list[SampleTally], NDArray[np.int64]]:
     """Fills `audit.recounted`. Returns the tallies, and the training samples at each level of `frequency`."""
-    todo, context = windows(audit.samples), (audit, rows, audit.attempt(_rejected_row_numbers, audit))
-    sizes = [window.rows for window in todo]
+    todo = windows(audit.samples)
+    context = (audit, rows, audit.attempt(_rejected_row_numbers, audit))
+    sizes = [window.lines for window in todo]
     found = audit.runner.map("shards", _check_window, context, todo, weights=sizes, unit="samples")
     return [tally for tally, _ in found if tally], np.sum([levels for _, levels in found], axis=0)
 
 
 def _rejected_row_numbers(audit: Audit) -> NDArray[np.int64]:
-    location, expected = (f"{audit.dataset}/{layout.REJECTED}", sum(log.rejected for log in audit.manifest.inputs))
+    location = f"{audit.dataset}/{layout.REJECTED}"
+    expected = sum(log.rejected for log in audit.manifest.inputs)
     if not expected:
         return np.empty(0, np.int64)
     try:
@@ -48,14 +50,15 @@ def _check_window(
     context: tuple[Audit, RowTally | None, NDArray[np.int64] | None], window: Window
 ) -> tuple[SampleTally | None, NDArray[np.int64]]:
     audit, rows, rejected = context
-    levels, listed = np.zeros(LEVELS, np.int64), audit.samples.shards_of(window)
+    levels = np.zeros(LEVELS, np.int64)
+    listed = audit.samples.shards_of(window)
     kinds = [arrays for shard in listed if (arrays := audit.attempt(_check_shard, audit, shard, window))]
     if len(kinds) < len(listed) or rejected is None:
         return None, levels
 
     gaps = rejected[(window.first_row <= rejected) & (rejected < window.end_row)]
     row_numbers = np.concatenate([gaps, *(arrays[0] for arrays in kinds)])
-    times = np.bincount(row_numbers - window.first_row, minlength=window.rows)
+    times = np.bincount(row_numbers - window.first_row, minlength=window.lines)
     for wrong, fault in ((times == 0, "in no shard"), (times > 1, "there more than once")):
         first = wrong.argmax() + window.first_row
         audit.expect(not wrong.any(), window.split, f"{wrong.sum():,} samples are {fault}, first row {first}")
@@ -79,7 +82,8 @@ def _check_shard(audit: Audit, shard: Shard, window: Window) -> list[NDArray[Any
     if not audit.expect(shard.rows, shard.path, "it is empty"):
         return None
     arrays = audit.samples.read(shard)
-    row_numbers, cold = arrays[0], np.zeros(shard.rows, np.bool_)
+    row_numbers = arrays[0]
+    cold = np.zeros(shard.rows, np.bool_)
     sound = audit.expect((np.diff(row_numbers) >= 0).all(), shard.path, "its rows are out of order")
     tables = {table.name: table for table in audit.manifest.tables}
     ranges = {"row": (window.first_row, window.end_row), "label": (0, 2), "dense": (-3.5e38, 3.5e38)}

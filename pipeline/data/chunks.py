@@ -24,16 +24,16 @@ Codes = NDArray[np.unsignedinteger[Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Chunk:
-    """`rows` counts samples and rejected rows; `lines` blank lines too. `cursor` is where in its piece it ends.
+    """`numbered_lines` take a number of the `row` column: samples and rejected lines. `lines` counts blank ones too.
 
-    `entries` and `text_bytes` are by table, and `clipped` by dense column. `clicks` counts the labels of 1, and
-    `slow_lines` the good lines that were left to the plain parser.
+    `cursor` is where in its piece it ends. `entries` and `text_bytes` are by table, and `clipped` by dense column.
+    `clicks` counts the labels of 1, and `slow_lines` the good lines that were left to the plain parser.
     """
 
     location: str
     cursor: int
     lines: int
-    rows: int
+    numbered_lines: int
     samples: int
     entries: tuple[int, ...]
     text_bytes: tuple[int, ...]
@@ -46,25 +46,29 @@ class Chunk:
     first_line: int = 0
     first_row: int = 0
 
+    @property
+    def end_row(self) -> int:
+        return self.first_row + self.numbered_lines
+
     def select(self, spill: Spill, first_row: int, end_row: int) -> tuple[int, int, NDArray[np.int64]]:
-        """Where the samples in a range of rows start and stop, and their rows."""
-        first, end = (min(max(row - self.first_row, 0), self.rows) for row in (first_row, end_row))
-        if self.samples == self.rows:
+        """Where the samples in a range of the `row` column start and stop, and their values of it."""
+        first, end = (min(max(row - self.first_row, 0), self.numbered_lines) for row in (first_row, end_row))
+        if self.samples == self.numbered_lines:
             return first, end, np.arange(self.first_row + first, self.first_row + end)
-        rows = spill.read("rows")
-        start, stop = rows.searchsorted([first, end]).tolist()
-        return start, stop, rows[start:stop] + self.first_row
+        row_numbers = spill.read("row_numbers")
+        start, stop = row_numbers.searchsorted([first, end]).tolist()
+        return start, stop, row_numbers[start:stop] + self.first_row
 
     def samples_between(self, first_row: int, end_row: int) -> int:
-        if end_row <= self.first_row or self.first_row + self.rows <= first_row:
+        if end_row <= self.first_row or self.end_row <= first_row:
             return 0
-        if first_row <= self.first_row and self.first_row + self.rows <= end_row:
+        if first_row <= self.first_row and self.end_row <= end_row:
             return self.samples
         with Spill(self.location) as spill:
             return len(self.select(spill, first_row, end_row)[2])
 
     def rejected(self) -> list[Rejected]:
-        """With lines counted in the source, and rows in the whole log."""
+        """With `line` counted in the source, and `row` in the whole log."""
         with Spill(self.location) as spill:
             found = json.loads(spill.read("rejected").tobytes()) if "rejected" in spill else []
         return [
@@ -99,9 +103,9 @@ class ParsedLog:
 def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
     schema = batch.schema
     arrays: dict[str, values.Values] = {}
-    rows = batch.samples + len(batch.rejected)
+    numbered_lines = batch.samples + len(batch.rejected)
     if batch.rejected:
-        arrays["rows"] = np.delete(np.arange(rows), [rejected.row for rejected in batch.rejected])
+        arrays["row_numbers"] = np.delete(np.arange(numbered_lines), [rejected.row for rejected in batch.rejected])
         arrays["rejected"] = np.frombuffer(records.dumps(batch.rejected).encode(), np.uint8)
     if labelled:
         arrays["label"] = (batch.keys[schema.slots("label")[0], : batch.samples] != 0).view(np.int8)
@@ -109,12 +113,14 @@ def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
     clipped = []
     for index, slot in enumerate(schema.slots("dense")):
         keys, codes = batch.dictionary(slot)
-        numbers, transform = batch.numbers(keys), str(schema.columns[slot].transform)
+        numbers = batch.numbers(keys)
+        transform = str(schema.columns[slot].transform)
         arrays[f"numbers{index}"] = np.concatenate([[0], TRANSFORMS[transform](numbers)]).astype(np.float32)
         arrays[f"dense{index}"], counts = _reorder(codes, np.arange(len(keys)))
         clipped.append(int(counts[numbers < 0].sum()) if transform == "log1p" else 0)
 
-    entries, text_bytes = [], []
+    entries = []
+    text_bytes = []
     for table, slot in enumerate(schema.slots("categorical")):
         distinct, codes = batch.dictionary(slot)
         order, arrays[f"starts{table}"] = values.by_bucket(distinct)
@@ -128,7 +134,7 @@ def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
         location=location,
         cursor=batch.cursor,
         lines=batch.lines,
-        rows=rows,
+        numbered_lines=numbered_lines,
         samples=batch.samples,
         entries=tuple(entries),
         text_bytes=tuple(text_bytes),
@@ -144,7 +150,8 @@ def _reorder(codes: NDArray[np.uint32], order: NDArray[np.intp]) -> tuple[Codes,
     """The narrowest codes for the dictionary in a new order, and each entry's count."""
     renamed: Codes = np.zeros(len(order) + 1, np.min_scalar_type(len(order)))
     renamed[order + 1] = np.arange(1, len(order) + 1)
-    narrow, counts = np.empty(len(codes), renamed.dtype), np.zeros(len(renamed), np.uint32)
+    narrow = np.empty(len(codes), renamed.dtype)
+    counts = np.zeros(len(renamed), np.uint32)
     _rename(codes, renamed, narrow, counts)
     return narrow, counts[1:][order]
 

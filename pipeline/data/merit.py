@@ -61,7 +61,9 @@ def lexical_order(columns: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
     That takes less than half the time of Polars' sort by several columns.
     """
     size = len(columns[0])
-    order, positions, low_bits = np.arange(size), np.arange(size, dtype=np.uint64), size.bit_length()
+    order = np.arange(size)
+    positions = np.arange(size, dtype=np.uint64)
+    low_bits = size.bit_length()
     for column in reversed(columns):
         above_least = (column - column.min()).view(np.uint64)
         for shift in range(0, int(above_least.max()).bit_length(), 64 - low_bits):
@@ -82,7 +84,8 @@ def _keys(raw: values.Values) -> NDArray[np.uint64]:
 
 
 def _frame(rows: Rows, table: int) -> pl.DataFrame:
-    raw, size = rows["values"], len(rows["counts"])
+    raw = rows["values"]
+    size = len(rows["counts"])
     columns = {"score": _score_bits(rows), "minus_count": -rows["counts"], "table": np.full(size, table, np.uint16)}
     if isinstance(raw, np.ndarray):
         return pl.DataFrame(columns | {"key": raw})

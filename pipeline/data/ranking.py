@@ -39,7 +39,8 @@ class Ranking:
         """The id of each of a partition's values."""
         with self.routed.open(partition.index) as spill:
             order = spill.read("order")
-        ids, starts = np.empty(len(order), np.int32), self.starts[partition.index]
+        ids = np.empty(len(order), np.int32)
+        starts = self.starts[partition.index]
         before = np.diff(self.starts[: partition.index].sum(axis=0))
         for index in np.flatnonzero(np.diff(starts)).tolist():
             own = order[starts[index] : starts[index + 1]]
@@ -51,7 +52,8 @@ class Ranking:
         """Some of `values`, `counts`, `ranks` and `scores` for a range of a table's ids, a piece at a time."""
         firsts = self.first_ids(table)
         for index in range(len(firsts) - 1):
-            start, stop = max(first_id, firsts[index]), min(end_id, firsts[index + 1])
+            start = max(first_id, firsts[index])
+            stop = min(end_id, firsts[index + 1])
             if start < stop:
                 with self.ranges.open(index) as spill:
                     yield [spill.read(f"{name}{table}", start - firsts[index], stop - firsts[index]) for name in names]

@@ -1,6 +1,6 @@
 """Samples with their ids, a window at a time: from chunks, or from the shards of a finished dataset.
 
-A window is a fixed range of a split's rows, and becomes at most one hot and one cold shard. It is handled in
+A window is a fixed range of a split's lines, and becomes at most one hot and one cold shard. It is handled in
 four blocks, which become row groups. Neither depends on how the input was cut up.
 """
 
@@ -18,8 +18,8 @@ from hotset.schemas import layout, shards
 from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import Column, Input, Manifest, Shard, Split
 
-WINDOW_ROWS = 4 * shards.ROW_GROUP_SAMPLES
-_WINDOW_CELLS = 48 * WINDOW_ROWS
+WINDOW_LINES = 4 * shards.ROW_GROUP_SAMPLES
+_WINDOW_CELLS = 48 * WINDOW_LINES
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,23 @@ class Window:
     part: int
     first_row: int
     end_row: int
-    block_rows: int
+    block_lines: int
 
     @property
-    def rows(self) -> int:
+    def lines(self) -> int:
         return self.end_row - self.first_row
 
     @property
     def block_bounds(self) -> list[tuple[int, int]]:
-        firsts = range(self.first_row, self.end_row, self.block_rows)
-        return [(first, min(first + self.block_rows, self.end_row)) for first in firsts]
+        firsts = range(self.first_row, self.end_row, self.block_lines)
+        return [(first, min(first + self.block_lines, self.end_row)) for first in firsts]
 
 
 @dataclass(frozen=True)
 class Block:
-    """Samples in order of row. `dense` is [columns, samples] and `ids` is [tables, samples]."""
+    """Samples in order of `row`. `dense` is [columns, samples] and `ids` is [tables, samples]."""
 
-    rows: NDArray[np.int64]
+    row_numbers: NDArray[np.int64]
     labels: NDArray[np.int8] | None
     dense: NDArray[np.float32]
     ids: NDArray[np.int32]
@@ -62,7 +62,7 @@ class Block:
     @property
     def arrays(self) -> list[NDArray[Any]]:
         """One for each column of a shard."""
-        return [self.rows, *([] if self.labels is None else [self.labels]), *self.dense, *self.ids]
+        return [self.row_numbers, *([] if self.labels is None else [self.labels]), *self.dense, *self.ids]
 
 
 class Samples(Protocol):
@@ -79,7 +79,7 @@ class Samples(Protocol):
 
 
 def windows(samples: Samples, *splits: str) -> list[Window]:
-    size = WINDOW_ROWS
+    size = WINDOW_LINES
     while size * len(samples.columns) > _WINDOW_CELLS:  # so that a wide log takes no more memory
         size //= 2
     return [
@@ -114,17 +114,21 @@ class ChunkSamples:
         return self.exchange.log.inputs
 
     def blocks(self, window: Window) -> Iterator[Block]:
-        chunks, current, ids = self.exchange.log.chunks, -1, []
+        chunks = self.exchange.log.chunks
+        current = -1
+        ids = []
         for first, end in window.block_bounds:
             sizes = {index: size for index, chunk in enumerate(chunks) if (size := chunk.samples_between(first, end))}
-            block, done = Block.empty(self.columns, sum(sizes.values())), 0
+            block = Block.empty(self.columns, sum(sizes.values()))
+            done = 0
             for index, size in sizes.items():
                 if index != current:
-                    current, ids = index, self.exchange.replies(self.replies, index, np.int32(layout.MISSING_ID))
+                    current = index
+                    ids = self.exchange.replies(self.replies, index, np.int32(layout.MISSING_ID))
                 place = slice(done, done + size)
                 done += size
                 with Spill(chunks[index].location) as spill:
-                    start, stop, block.rows[place] = chunks[index].select(spill, first, end)
+                    start, stop, block.row_numbers[place] = chunks[index].select(spill, first, end)
                     if block.labels is not None:
                         block.labels[place] = spill.read("label", start, stop)
                     for n, dense in enumerate(block.dense):
@@ -157,7 +161,8 @@ class ShardSamples:
 
     def read(self, shard: Shard) -> list[NDArray[Any]]:
         with shards.open_parquet(self.dataset, shard) as file:
-            found, expected = file.schema_arrow, shards.shard_schema(self.columns)
+            found = file.schema_arrow
+            expected = shards.shard_schema(self.columns)
             if (found.names, found.types) != (expected.names, expected.types):
                 raise DatasetError(f"{self.dataset}/{shard.path}: its columns are not the manifest's.")
             return [shards.as_numpy(file.read([name], use_threads=False)[0]) for name in expected.names]
@@ -168,10 +173,8 @@ class ShardSamples:
     def merge(self, window: Window, kinds: list[list[NDArray[Any]]]) -> Iterator[Block]:
         for bounds in window.block_bounds if kinds else ():
             places = [slice(*arrays[0].searchsorted(bounds)) for arrays in kinds]
-            columns = zip(
-                *([array[place] for array in arrays] for arrays, place in zip(kinds, places, strict=True)), strict=True
-            )
-            pieces = list(columns)
+            within = [[array[place] for array in arrays] for arrays, place in zip(kinds, places, strict=True)]
+            pieces = list(zip(*within, strict=True))
             order = np.concatenate(pieces[0]).argsort(kind="stable")
             block = Block.empty(self.columns, len(order))
             for parts, array in zip(pieces, block.arrays, strict=True):

@@ -14,11 +14,14 @@ _TRAINING_DAYS = 6
 
 
 def write(source: Source, draft: Path, folder: Path) -> list[str]:
-    manifest, unlog = source.manifest, _Unlogger(source.manifest)
+    manifest = source.manifest
+    unlog = _Unlogger(source.manifest)
     if not source.samples("train"):
         raise DatasetError(f"{source.dataset} has no train split, and dlrm's files are built around one.")
     splits = ("train", "test", "validation")  # dlrm halves its last day into test, then validation
-    samples, dense, ids = source.samples(*splits), manifest.dense_columns, manifest.id_columns
+    samples = source.samples(*splits)
+    dense = manifest.dense_columns
+    ids = manifest.id_columns
     arrays = {
         "X_int": ("<i4", (samples, len(dense)), map(unlog, source.matrices(splits, dense))),
         "X_cat": ("<i4", (samples, len(ids)), source.matrices(splits, ids)),
@@ -57,7 +60,8 @@ class _Unlogger:
     """Recovers the integers behind logged values, and checks each by logging it again."""
 
     def __init__(self, manifest: Manifest) -> None:
-        self.uncertain, self._names = 0, manifest.dense_columns
+        self.uncertain = 0
+        self._names = manifest.dense_columns
         for column in manifest.columns:
             if column.role == "dense" and column.transform != "log1p":
                 raise DatasetError(f"dlrm logs every dense column, and {column.name} is not meant to be logged.")

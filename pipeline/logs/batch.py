@@ -1,4 +1,4 @@
-"""A batch: consecutive rows of one log, as a matrix of 64-bit keys that the parsers fill."""
+"""A batch: consecutive lines of one log, as a matrix of 64-bit keys that the parsers fill."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from hotset.schemas.logs import LogSchema
 
 @dataclass(frozen=True)
 class Rejected:
-    """A bad row. `line` (from 1) and `row` (from 0) count within whatever holds this record."""
+    """A bad line. `line` (from 1) and its `row` number (from 0) count within whatever holds this record."""
 
     line: int
     row: int
@@ -34,25 +34,30 @@ class Fault:
     cause: str
 
 
-class BadLine(Exception):
+class FatalLine(Exception):
     """Ends the reading of a piece. Only its caller can tell how many lines come before the piece."""
 
     def __init__(self, line: int, cause: str, column: str | None = None, skippable: bool = False) -> None:
         super().__init__(line, cause, column, skippable)
-        self.line, self.cause, self.column, self.skippable = line, cause, column, skippable
+        self.line = line
+        self.cause = cause
+        self.column = column
+        self.skippable = skippable
 
 
 class LineBatch:
-    """`keys` has a row for each column of the schema, and a spare one for fields that are passed over."""
+    """`keys` has a slot for each column of the schema, and a spare one for fields that are passed over."""
 
-    def __init__(self, schema: LogSchema, *, cells: int, heap_bytes: int, skip_bad_rows: bool) -> None:
-        self.schema, self.heap_bytes, self.skip_bad_rows = schema, heap_bytes, skip_bad_rows
-        # Rows that are a power of two apart would all compete for the same cache lines.
+    def __init__(self, schema: LogSchema, *, cells: int, heap_bytes: int, skip_bad_lines: bool) -> None:
+        self.schema = schema
+        self.heap_bytes = heap_bytes
+        self.skip_bad_lines = skip_bad_lines
+        # Slots that are a power of two apart would all compete for the same cache lines.
         self.capacity = max(cells // max(len(schema.columns), 16) // 16, 1) * 16 + 8
         self.keys = np.empty((len(schema.columns) + 1, self.capacity), np.uint64)
         self.heap = np.empty(0, np.uint8)
         self.cursor = 0
-        """How much of the piece has been consumed: bytes of text, or rows of Parquet."""
+        """How much of the piece has been consumed: bytes of text, or lines of Parquet."""
         self.clear()
 
     def clear(self) -> None:
@@ -63,7 +68,7 @@ class LineBatch:
 
     @property
     def room(self) -> int:
-        """How many more rows fit."""
+        """How many more lines fit."""
         if self.used + self._rejected_bytes >= self.heap_bytes:
             return 0
         return self.capacity - self.samples - len(self.rejected)
@@ -79,14 +84,15 @@ class LineBatch:
             return plain.key_of(value, self.schema.columns[slot])
         content = np.frombuffer(value.encode(), np.uint8)
         self.reserve(len(content))
-        start, self.used = self.used, self.used + len(content)
+        start = self.used
+        self.used = self.used + len(content)
         self.heap[start : self.used] = content
         return start << kernels.LENGTH_BITS | len(content)
 
-    def reject(self, fault: plain.BadRow, text: str) -> None:
+    def reject(self, fault: plain.BadLine, text: str) -> None:
         """Give up on the next line."""
-        if not self.skip_bad_rows:
-            raise BadLine(self.lines + 1, fault.cause, fault.column, skippable=True)
+        if not self.skip_bad_lines:
+            raise FatalLine(self.lines + 1, fault.cause, fault.column, skippable=True)
         self.lines += 1
         row = self.samples + len(self.rejected)
         self.rejected.append(Rejected(self.lines, row, fault.column, fault.cause, text))

@@ -51,7 +51,8 @@ class Adapter(io.RawIOBase):
     """Makes a raw stream of anything with a `read`."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read, self._left = read, memoryview(b"")
+        self._read = read
+        self._left = memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -59,7 +60,8 @@ class Adapter(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         self._left = self._left or memoryview(self._read(len(buffer)))
         size = min(len(buffer), len(self._left))
-        buffer[:size], self._left = self._left[:size], self._left[size:]
+        buffer[:size] = self._left[:size]
+        self._left = self._left[size:]
         return size
 
 
@@ -74,7 +76,8 @@ def container_of(stream: Stream) -> str | None:
 
 def decompressed(file: Any) -> tuple[Stream, list[str]]:
     """A file without its layers of compression, and their names."""
-    stream, layers = buffered(file.read), list[str]()
+    stream = buffered(file.read)
+    layers = list[str]()
     while (layer := container_of(stream)) in _DECOMPRESS and len(layers) < 3:
         stream = buffered(_DECOMPRESS[layer](stream).read)
         layers.append(layer)

@@ -12,13 +12,15 @@ from dataclasses import dataclass, replace
 from hotset.pipeline.logs import names, plain
 from hotset.schemas.logs import MAX_COLUMNS, LogSchema
 
-PASSED_OVER, TRAILING = -1, -2
-"""Slots for fields that are not in the schema: one that may hold anything, and one that must be empty."""
+PASSED_OVER = -1
+"""The slot of a field that is not in the schema, and may hold anything."""
+TRAILING = -2
+"""The slot of a field that is not in the schema, and must be empty."""
 
 INDEX_NAME = re.compile(r"|(row[ _]?)?(id|idx|index|num(ber)?)|row|unnamed: 0", re.IGNORECASE)
 NAME_THEM = "Put a header with the schema's names on the first line"
 
-Rows = Sequence[list[str]]
+SplitLines = Sequence[list[str]]
 
 
 class BadForm(Exception):
@@ -45,22 +47,22 @@ def check_width(fields: int) -> None:
         raise BadForm(f"has {fields:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
-def match_columns(header: list[str], rows: Rows, schema: LogSchema) -> Form:
+def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema) -> Form:
     """Find the schema's columns by their names where the header has any, and by position otherwise."""
     slots = slots_by_name(header, schema)
     if any(slot >= 0 and schema.columns[slot].role in ("dense", "categorical") for slot in slots):
         form = Form(slots=tuple(slots), notes=("named columns", *_check_names(header, slots, schema)))
     else:
-        options = [form for form in _positional_forms(rows, schema) if len(header) in (0, len(form.slots))]
+        options = [form for form in _positional_forms(split_lines, schema) if len(header) in (0, len(form.slots))]
         if not options:
             raise BadForm(_mismatch(f"has {len(header)} columns, not named as in the schema", header, schema))
-        form = max(options, key=lambda option: _fit(option.slots, rows, schema))
+        form = max(options, key=lambda option: _fit(option.slots, split_lines, schema))
         if any(named >= 0 and named != slot for named, slot in zip(slots, form.slots, strict=False)):
             raise BadForm(_mismatch("has its label elsewhere than the schema, and other names", header, schema))
         _refuse_misplaced_names(header, form.slots, schema)
-        _refuse_doubtful_index(header, form.slots, rows, schema)
+        _refuse_doubtful_index(header, form.slots, split_lines, schema)
         form = replace(form, notes=("columns by position" if header else "no header", *form.notes))
-    _refuse_encoded(form.slots, rows, schema)
+    _refuse_encoded(form.slots, split_lines, schema)
     labelled = schema.slots("label")[0] in form.slots
     return form if labelled else replace(form, notes=(*form.notes, "no labels"))
 
@@ -85,11 +87,13 @@ def _refuse_misplaced_names(header: list[str], slots: tuple[int, ...], schema: L
                 )
 
 
-def _refuse_doubtful_index(header: list[str], slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> None:
+def _refuse_doubtful_index(
+    header: list[str], slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema
+) -> None:
     """Of one field too many, the first is the spare only if it is plainly an index, or the types leave no choice."""
     if slots[0] != PASSED_OVER or (header and not header[0].strip()):
         return
-    firsts = [row[0].strip() for row in rows]
+    firsts = [fields[0].strip() for fields in split_lines]
     if all(re.fullmatch(r"[0-9]{1,19}", cell) for cell in firsts):
         counts_up = all(int(after) == int(before) + 1 for before, after in itertools.pairwise(firsts))
         if counts_up or (header and INDEX_NAME.fullmatch(header[0].strip())):
@@ -97,7 +101,7 @@ def _refuse_doubtful_index(header: list[str], slots: tuple[int, ...], rows: Rows
     field, column = next(
         (field, schema.columns[slot]) for field, slot in enumerate(slots[1:]) if schema.columns[slot].role != "ignore"
     )
-    if 2 * sum(field < len(row) and plain.fits(row[field], column) for row in rows) > len(rows):
+    if 2 * sum(field < len(fields) and plain.fits(fields[field], column) for fields in split_lines) > len(split_lines):
         raise BadForm(
             f"has {len(slots)} fields, where {len(slots) - 1} are expected, and the first ({some(firsts)}) is no "
             f"integer index that counts the lines, so it is unclear which to pass over. {NAME_THEM}, or give the "
@@ -127,39 +131,39 @@ def some(cells: list[str]) -> str:
     return ", ".join(cell[:40] for cell in cells[:5]) + more
 
 
-def _positional_forms(rows: Rows, schema: LogSchema) -> Iterator[Form]:
+def _positional_forms(split_lines: SplitLines, schema: LogSchema) -> Iterator[Form]:
     """The ways in which fields may stand, likeliest first."""
-    firsts = [row[0] for row in rows]
+    firsts = [fields[0] for fields in split_lines]
     indexed = len(set(firsts)) == len(firsts) and all(firsts)
     every = tuple(range(len(schema.columns)))
     for slots in (every, tuple(slot for slot in every if schema.columns[slot].role != "label")):
         yield Form(slots=slots, notes=())
-        if all(len(row) > len(slots) and not row[-1] for row in rows[:2]):
+        if all(len(fields) > len(slots) and not fields[-1] for fields in split_lines[:2]):
             yield Form(slots=(*slots, TRAILING), notes=("a delimiter at each line's end",))
-        if indexed and len(rows) > (1 if slots == every else 2):
+        if indexed and len(split_lines) > (1 if slots == every else 2):
             yield Form(slots=(PASSED_OVER, *slots), notes=("passing over an index column",))
 
 
-def _fit(slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> int:
-    """The evidence for a layout: rows of its width, and fields that look right, less those that are wrong."""
-    score = sum(len(row) == len(slots) for row in rows)
-    for row in rows:
-        for slot, cell in zip(slots, row, strict=False):
+def _fit(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> int:
+    """The evidence for a layout: lines of its width, and fields that look right, less those that are wrong."""
+    score = sum(len(fields) == len(slots) for fields in split_lines)
+    for fields in split_lines:
+        for slot, cell in zip(slots, fields, strict=False):
             if slot >= 0 and (column := schema.columns[slot]).type != "string":
                 try:
                     present = plain.read_value(cell, column) is not None
                     score += present and (column.type != "hex" or len(cell) == column.digits)
-                except plain.BadRow:
+                except plain.BadLine:
                     score -= 1
     return score
 
 
-def _refuse_encoded(slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> None:
+def _refuse_encoded(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> None:
     """Decimal ids are valid hex too, so only many of them together give an encoded log away."""
     ids = [
         (cell.removesuffix(".0"), schema.columns[slot].digits)
-        for row in rows
-        for slot, cell in zip(slots, row, strict=False)
+        for fields in split_lines
+        for slot, cell in zip(slots, fields, strict=False)
         if slot >= 0 and schema.columns[slot].type == "hex" and cell.lower() not in ("", *plain.MISSING_WORDS)
     ]
     decimal = all(re.fullmatch(r"0|-?[1-9]\d*", cell) for cell, _ in ids)

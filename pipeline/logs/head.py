@@ -15,7 +15,7 @@ from hotset.pipeline.logs.form import (
     PASSED_OVER,
     BadForm,
     Form,
-    Rows,
+    SplitLines,
     check_width,
     match_columns,
     slots_by_name,
@@ -50,20 +50,18 @@ def detect_text(head: bytes, schema: LogSchema) -> Form | None:
         raise BadForm(f"has no row in its first {HEAD_BYTES:,} bytes")
 
     delimiter = max(DELIMITERS, key=lambda mark: _fit_of_delimiter(list(filled.values()), mark, schema))
-    rows = [_cells(line, delimiter, schema) for line in filled.values()]
-    if is_json(next(iter(filled.values()))) and (delimiter == "," or len(rows[0]) == 1):
+    split_lines = [_cells(line, delimiter, schema) for line in filled.values()]
+    if is_json(next(iter(filled.values()))) and (delimiter == "," or len(split_lines[0]) == 1):
         raise BadForm("is JSON or JSON Lines, which hotset does not read. Convert it to Parquet or CSV")
-    check_width(max(map(len, rows)))
-    above = next((n for n, row in enumerate(rows[:_TITLE_LINES]) if _is_header(row, rows[n + 1 :], schema)), -1)
-    if any(len(row) > 1 and 2 * sum(map(bool, row)) > len(rows[above]) for row in rows[: max(above, 0)]):
-        above = -1  # what stands above it is too full for a title, and must not be lost
-    header = rows[above] if above >= 0 else []
-    form = match_columns(header, rows[above + 1 :], schema)
+    check_width(max(map(len, split_lines)))
+    above = _find_header(split_lines, schema)
+    header = split_lines[above] if above >= 0 else []
+    form = match_columns(header, split_lines[above + 1 :], schema)
     _refuse_doubtful_header(header, form.slots, schema)
 
     skipped = list(filled)[above] + 1 if header else 0
     bom = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
-    padded = _has_padded_strings(rows[above + 1 :], form, schema)
+    padded = _has_padded_strings(split_lines[above + 1 :], form, schema)
     traits = {
         "UTF-16": encoding != "utf-8",
         DELIMITERS[delimiter]: True,
@@ -100,26 +98,37 @@ def _filled(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _cells(line: str, delimiter: str, schema: LogSchema) -> list[str]:
-    with contextlib.suppress(plain.BadRow):
+    with contextlib.suppress(plain.BadLine):
         return plain.split_line(line, delimiter, quoted=schema.quoted)
     return line.split(delimiter)
 
 
 def _fit_of_delimiter(lines: list[str], delimiter: str, schema: LogSchema) -> tuple[int, int]:
-    rows = [_cells(line, delimiter, schema) for line in lines]
-    named = max(sum(slot >= 0 for slot in slots_by_name(row, schema)) for row in rows[:_TITLE_LINES])
+    split_lines = [_cells(line, delimiter, schema) for line in lines]
+    named = max(sum(slot >= 0 for slot in slots_by_name(fields, schema)) for fields in split_lines[:_TITLE_LINES])
     expected = len(schema.columns)
-    return named if named > 1 else 0, sum(min(len(row), expected) - (len(row) > expected + 1) for row in rows)
+    filled = sum(min(len(fields), expected) - (len(fields) > expected + 1) for fields in split_lines)
+    return named if named > 1 else 0, filled
 
 
-def _has_padded_strings(rows: Rows, form: Form, schema: LogSchema) -> bool:
-    later = [cell for row in rows for cell in row[1:] if cell]
+def _has_padded_strings(split_lines: SplitLines, form: Form, schema: LogSchema) -> bool:
+    later = [cell for fields in split_lines for cell in fields[1:] if cell]
     has_strings = any(slot >= 0 and schema.columns[slot].type == "string" for slot in form.slots[1:])
     return has_strings and bool(later) and all(cell.startswith(" ") for cell in later)
 
 
-def _is_header(cells: list[str], below: Rows, schema: LogSchema) -> bool:
-    """A damaged first row must not pass for a header, so each of these needs firm evidence."""
+def _find_header(split_lines: SplitLines, schema: LogSchema) -> int:
+    """The header's index, or -1 if there is none."""
+    for index, cells in enumerate(split_lines[:_TITLE_LINES]):
+        if _is_header(cells, split_lines[index + 1 :], schema):
+            # What stands above it may be too full for a title, and must then not be lost.
+            too_full = any(len(title) > 1 and 2 * sum(map(bool, title)) > len(cells) for title in split_lines[:index])
+            return -1 if too_full else index
+    return -1
+
+
+def _is_header(cells: list[str], below: SplitLines, schema: LogSchema) -> bool:
+    """A damaged first line must not pass for a header, so each of these needs firm evidence."""
     named = sum(slot >= 0 for slot in slots_by_name(cells, schema))
     if 2 * named > len(schema.columns) or named == len(cells) == len(schema.tables):
         return True

@@ -7,7 +7,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
+_BYTE = ir.IntType(8)
+_WORD = ir.IntType(64)
 _VECTOR = ir.VectorType(_BYTE, 64)
 
 

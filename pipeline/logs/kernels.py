@@ -24,10 +24,12 @@ Word = Any  # a uint64; Numba turns one into a float if it meets a signed intege
 U = np.uint64
 
 PADDING = 64
-MISSING, DOUBT = U(MISSING_KEY), U(MISSING_KEY + 1)
+MISSING = U(MISSING_KEY)
+DOUBT = U(MISSING_KEY + 1)
 LENGTH_BITS = 21
 """A heap reference is offset << LENGTH_BITS | length."""
-LONG_NUMBER, LONG_LENGTH_BITS = U(0x7FF8 << 48), 6
+LONG_NUMBER = U(0x7FF8 << 48)
+LONG_LENGTH_BITS = 6
 """For a number it is LONG_NUMBER | offset << LONG_LENGTH_BITS | length, which is a NaN."""
 
 # A field's kind is one of these, or for hex its number of digits.
@@ -35,7 +37,8 @@ LABEL, WHOLE, FLOAT, INTEGER, STRING, IGNORED, EMPTY = range(17, 24)
 
 _RETURN, _PLUS, _MINUS, _POINT, _ZERO, _LOWER_E = b"\r+-.0e"
 _EACH = 0x0101_0101_0101_0101
-_HIGH, _ZEROS = U(0x80 * _EACH), U(_ZERO * _EACH)
+_HIGH = U(0x80 * _EACH)
+_ZEROS = U(_ZERO * _EACH)
 _MISSING_WORDS = tuple(int.from_bytes(word.encode(), "big") for word in plain.MISSING_WORDS)
 _POWERS_OF_TEN = 10.0 ** np.arange(16)
 _MAX_LINE_BYTES = plain.MAX_LINE_BYTES
@@ -52,7 +55,8 @@ def kind_of(column: LogColumn) -> int:
 @inlined
 def _eight_digits(word: Word, size: int) -> Word:
     """A word's first `size` bytes, with "0"s in front. The shifts come in halves, as one of 64 is undefined."""
-    unused, used = U(32 - 4 * size) & U(63), U(4 * size) & U(63)
+    unused = U(32 - 4 * size) & U(63)
+    used = U(4 * size) & U(63)
     return word << unused << unused | _ZEROS >> used >> used
 
 
@@ -108,7 +112,9 @@ def _number(text: Bytes, start: int, stop: int, kind: int) -> Word:
     sign = -1 if text[start] == _MINUS else 1
     first = start + (sign < 0)
     point, whole = _digits(text, first, stop, 0)
-    end, mantissa, decimals = point, whole, 0
+    end = point
+    mantissa = whole
+    decimals = 0
     if point < stop and text[point] == _POINT:
         end, mantissa = _digits(text, point + 1, stop, whole)
         decimals = end - point - 1
@@ -180,7 +186,8 @@ def parse_fields(
             keys[index] = _short_integer(keys[index], stops[index] - starts[index], kind)
             doubts |= keys[index] == DOUBT
     else:
-        keys[:], doubts = DOUBT, True
+        keys[:] = DOUBT
+        doubts = True
     first = len(keys)
     for index in range(len(keys) if doubts else 0):
         if keys[index] == DOUBT:

@@ -1,4 +1,7 @@
-"""Parquet to batches. Strings go through the same kernels and plain parser as text does."""
+"""Parquet to batches. Strings go through the same kernels and plain parser as text does.
+
+A Parquet file's records are its *lines* here, as in any other log.
+"""
 
 import contextlib
 import functools
@@ -25,14 +28,14 @@ _INEXACT = "is a float too large to hold an id exactly. Save the column as integ
 
 
 def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
-    """A file's form, and the rows in each of its row groups."""
+    """A file's form, and the lines in each of its row groups."""
     with _open(location) as file:
         fields = [field for field in file.schema_arrow if not field.name.startswith(_PANDAS_INDEX)]
         form.check_width(len(fields))
         first = next(file.iter_batches(40, columns=[field.name for field in fields]), None)
         head = [column.to_pylist() for column in first.columns] if first else []
-        rows = [[_as_cell(value) for value in row] for row in zip(*head, strict=True)]
-        found = form.match_columns([field.name for field in fields], rows, schema)
+        lines = [[_as_cell(value) for value in line] for line in zip(*head, strict=True)]
+        found = form.match_columns([field.name for field in fields], lines, schema)
         for field, slot in zip(fields, found.slots, strict=True):
             if slot >= 0:
                 _check_type(field, schema.columns[slot])
@@ -81,12 +84,12 @@ def _tables(location: str, row_groups: range, names: list[str], most_bytes: int)
             metadata = file.metadata
         for index in row_groups:
             group = metadata.row_group(index)
-            rows = min(_READ_CELLS // len(names), most_bytes * group.num_rows // max(group.total_byte_size, 1))
-            # Where strings repeat enough to take two bytes a row, it pays to parse only their dictionary.
+            lines = min(_READ_CELLS // len(names), most_bytes * group.num_rows // max(group.total_byte_size, 1))
+            # Where strings repeat enough to take two bytes a line, it pays to parse only their dictionary.
             chunks = map(group.column, range(group.num_columns))
             repeating = [c.path_in_schema for c in chunks if c.total_compressed_size < 2 * group.num_rows]
             with _open(location, metadata=metadata, read_dictionary=[n for n in repeating if n in names]) as file:
-                yield from file.iter_batches(max(rows, 64), [index], names, use_threads=False)
+                yield from file.iter_batches(max(lines, 64), [index], names, use_threads=False)
 
 
 def _check_type(field: pa.Field, column: LogColumn) -> None:
@@ -110,39 +113,39 @@ def _as_cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _append(batch: LineBatch, arrays: dict[int, pa.Array], rows: int) -> None:
-    keys = batch.keys[:, batch.samples : batch.samples + rows]
-    faults: dict[int, plain.BadRow] = {}
-    slow_rows: dict[int, tuple[str, LogColumn]] = {}
+def _append(batch: LineBatch, arrays: dict[int, pa.Array], lines: int) -> None:
+    keys = batch.keys[:, batch.samples : batch.samples + lines]
+    faults: dict[int, plain.BadLine] = {}
+    slow_lines: dict[int, tuple[str, LogColumn]] = {}
     for slot, array in arrays.items():
         column = batch.schema.columns[slot]
         if column.role == "categorical" and pa.types.is_floating(array.type):
             array, inexact = _spell_floats(array)
-            for row in inexact:
-                faults.setdefault(row, plain.bad_field(array[row].as_py(), _INEXACT, column))
+            for line in inexact:
+                faults.setdefault(line, plain.bad_field(array[line].as_py(), _INEXACT, column))
         array = arrays[slot] = _convert(array, batch, slot, keys[slot])
-        for row in np.flatnonzero(keys[slot] == kernels.DOUBT).tolist():
+        for line in np.flatnonzero(keys[slot] == kernels.DOUBT).tolist():
             try:
-                cell = _as_cell(array[row].as_py())
-                keys[slot, row] = batch.key_of(plain.read_value(cell, column), slot)
-                slow_rows.setdefault(row, (cell, column))
-            except plain.BadRow as fault:
-                faults.setdefault(row, fault)
-    for row in sorted(slow_rows.keys() - faults.keys()):
-        batch.slow.add(functools.partial(slow.field_cause, *slow_rows[row]))
+                cell = _as_cell(array[line].as_py())
+                keys[slot, line] = batch.key_of(plain.read_value(cell, column), slot)
+                slow_lines.setdefault(line, (cell, column))
+            except plain.BadLine as fault:
+                faults.setdefault(line, fault)
+    for line in sorted(slow_lines.keys() - faults.keys()):
+        batch.slow.add(functools.partial(slow.field_cause, *slow_lines[line]))
     done = 0
-    for row in [*sorted(faults), rows]:
-        batch.samples += row - done
-        batch.lines += row - done
-        if row < rows:
-            batch.reject(faults[row], "\t".join(_as_cell(array[row].as_py()) for array in arrays.values()))
-        done = row + 1
+    for line in [*sorted(faults), lines]:
+        batch.samples += line - done
+        batch.lines += line - done
+        if line < lines:
+            batch.reject(faults[line], "\t".join(_as_cell(array[line].as_py()) for array in arrays.values()))
+        done = line + 1
     if faults:
-        keys[:, : rows - len(faults)] = np.delete(keys, list(faults), axis=1)
+        keys[:, : lines - len(faults)] = np.delete(keys, list(faults), axis=1)
 
 
 def _spell_floats(array: pa.Array) -> tuple[pa.Array, list[int]]:
-    """Ids as text, and the rows that may have lost digits. pandas makes floats of integers with a gap, a NaN."""
+    """Ids as text, and the lines that may have lost digits. pandas makes floats of integers with a gap, a NaN."""
     numbers = array.to_numpy(zero_copy_only=False)
     inexact = np.abs(numbers) >= 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
     whole = (numbers == np.rint(numbers)) & ~inexact

@@ -19,7 +19,7 @@ _HEX = re.compile(r"[0-9a-fA-F]+")
 _SPREADSHEET = re.compile(r"\d([.,]\d+)?[eE]\+\d+")
 
 
-class BadRow(Exception):
+class BadLine(Exception):
     """Why a line cannot be a sample. Lines that fail in the same way have the same `kind`."""
 
     def __init__(self, cause: str, column: str | None = None, kind: str = "") -> None:
@@ -29,8 +29,8 @@ class BadRow(Exception):
         self.kind = kind or re.sub(r"'.*'|\d[\d,]*", "", cause)
 
 
-def bad_field(cell: str, fault: str, column: LogColumn) -> BadRow:
-    return BadRow(f"{cell[:40]!r} {fault}", column.name, fault)
+def bad_field(cell: str, fault: str, column: LogColumn) -> BadLine:
+    return BadLine(f"{cell[:40]!r} {fault}", column.name, fault)
 
 
 def split_line(line: str, delimiter: str, *, quoted: bool) -> list[str]:
@@ -40,7 +40,7 @@ def split_line(line: str, delimiter: str, *, quoted: bool) -> list[str]:
     position = 0
     while position <= len(line):
         if not (match := _cell_pattern(delimiter).match(line, position)):
-            raise BadRow(
+            raise BadLine(
                 f"field {len(cells) + 1} opens a quote that does not close at its end. A field cannot hold a "
                 "line break; if quotes are plain characters in this log, put `quoted = false` in its schema"
             )
@@ -80,7 +80,7 @@ def read_value(cell: str, column: LogColumn) -> Value:
 def fits(cell: str, column: LogColumn) -> bool:
     try:
         read_value(cell, column)
-    except BadRow:
+    except BadLine:
         return False
     return True
 

@@ -20,7 +20,7 @@ _COMPRESSION_RATIO = 3
 class Source:
     """A file, or the member of an archive at index `member`. An empty one has no form.
 
-    `row_groups` has the rows in each row group of a Parquet file. `bytes` is its share of the file.
+    `row_groups` has the lines in each row group of a Parquet file. `bytes` is its share of the file.
     """
 
     file: InputFile
@@ -49,7 +49,7 @@ class Source:
         )
 
     @property
-    def estimated_rows(self) -> int:
+    def estimated_lines(self) -> int:
         if self.is_parquet or not self.form:
             return sum(self.row_groups)
         packed = set(self.containers) - {"tar"}
@@ -175,16 +175,19 @@ def place(line: int, column: str | None, *, is_parquet: bool) -> str:
     return f"{'row' if is_parquet else 'line'} {line}" + (f", column {column}" if column else "")
 
 
-def cut(source: Source, *, piece_bytes: int, piece_rows: int) -> list[Piece]:
+def cut(source: Source, *, piece_bytes: int, piece_lines: int) -> list[Piece]:
     if source.form is None:
         return []
     if source.is_parquet:
-        pieces, start, rows = [], 0, 0
-        for stop, group_rows in enumerate(source.row_groups, 1):
-            rows += group_rows
-            if 2 * rows >= piece_rows or stop == len(source.row_groups):
-                pieces.append(Piece(source, start, stop, source.bytes * rows // max(source.estimated_rows, 1)))
-                start, rows = stop, 0
+        pieces = []
+        start = 0
+        lines = 0
+        for stop, group_lines in enumerate(source.row_groups, 1):
+            lines += group_lines
+            if 2 * lines >= piece_lines or stop == len(source.row_groups):
+                pieces.append(Piece(source, start, stop, source.bytes * lines // max(source.estimated_lines, 1)))
+                start = stop
+                lines = 0
         return pieces
     if not source.seekable:
         return [Piece(source, source.form.start, None, source.bytes)]

@@ -62,15 +62,19 @@ _MISSING = -(1 << 40)
 _FOLLOWING = 0.2
 # At Kaggle's size, random draws would have met only two thirds of the wide tables' values. So in a long log the
 # rare ones come in turn.
-_SWEEP_FROM_LINE, _SWEEP_FROM_RANK = 10**7, 10**5
-_BASE_LOGIT, _ID_EFFECT, _DENSE_EFFECT = -1.3, 0.9, 0.55
+_SWEEP_FROM_LINE = 10**7
+_SWEEP_FROM_RANK = 10**5
+_BASE_LOGIT = -1.3
+_ID_EFFECT = 0.9
+_DENSE_EFFECT = 0.55
 
 
 def generate(lines: int, seed: int) -> Iterator[NDArray[np.uint8]]:
     """The log's text, in blocks of whole lines."""
     from dask.system import CPU_COUNT
 
-    threads, ahead = min(CPU_COUNT, 8), deque[Any]()
+    threads = min(CPU_COUNT, 8)
+    ahead = deque[Any]()
     with ThreadPoolExecutor(threads) as pool:
         for first in range(0, lines, _BLOCK_LINES):
             ahead.append(pool.submit(_block, seed, first, min(lines - first, _BLOCK_LINES)))
@@ -104,7 +108,8 @@ def _block(seed: int, first: int, lines: int) -> NDArray[np.uint8]:
     for index, (cardinality, missing, source, thinning, shares) in enumerate(_TABLES):
         # Between the fitted points, the share of the commonest n values grows with log n.
         knots = np.log([1, *(10**n + 1 for n in range(len(shares))), cardinality + (not missing)])
-        place, tail = popularity[source].copy(), np.flatnonzero(popularity[source] > shares[-1])
+        place = popularity[source].copy()
+        tail = np.flatnonzero(popularity[source] > shares[-1])
         place[tail] = 1 - (1 - shares[-1]) * ((1 - place[tail]) / (1 - shares[-1])) ** (1 / thinning)
         ranks = np.exp(np.interp(place, [0, *shares, 1], knots)).astype(np.uint64)
         if first >= _SWEEP_FROM_LINE and cardinality > 10 * _SWEEP_FROM_RANK:
@@ -133,7 +138,8 @@ def _format(lines: NDArray[np.int64], decimals: int, text: NDArray[np.uint8]) ->
             elif value != _MISSING:
                 text[at] = ord("-")
                 at += value < 0
-                left, digits = abs(value), 1
+                left = abs(value)
+                digits = 1
                 while left >= 10**digits:
                     digits += 1
                 for digit in range(digits):

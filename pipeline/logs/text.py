@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hotset.pipeline.logs import containers, kernels, plain, slow, tokenizer
-from hotset.pipeline.logs.batch import BadLine, LineBatch
+from hotset.pipeline.logs.batch import FatalLine, LineBatch
 from hotset.pipeline.logs.form import TRAILING, Form
 from hotset.pipeline.logs.sources import Piece
 from hotset.schemas import storage
@@ -33,7 +33,9 @@ def read_text(piece: Piece, batch: LineBatch, *, pad_short_rows: bool) -> Iterat
 
 class TextParser:
     def __init__(self, form: Form, batch: LineBatch, *, pad_short_rows: bool) -> None:
-        self.form, self.batch, self.pad_short_rows = form, batch, pad_short_rows
+        self.form = form
+        self.batch = batch
+        self.pad_short_rows = pad_short_rows
         columns = batch.schema.columns
         unnamed = {TRAILING: kernels.EMPTY}
         self._layout = np.array(
@@ -51,8 +53,10 @@ class TextParser:
 
     def parse(self, block: bytes) -> Iterator[None]:
         """Parse whole lines followed by padding. Only the log's last line may lack its newline."""
-        batch, text = self.batch, np.frombuffer(block, np.uint8)
-        size, position = len(block) - kernels.PADDING, 0
+        batch = self.batch
+        text = np.frombuffer(block, np.uint8)
+        size = len(block) - kernels.PADDING
+        position = 0
         if len(self._ends) < len(block):
             self._ends = np.empty(2 * len(block), np.uint32)
         sure = 0 if self._has_strings and not _is_utf8(block) else block.rfind(b"\n") + 1
@@ -65,7 +69,8 @@ class TextParser:
                 yield
             next_header = headers[bisect.bisect_left(headers, position)]
             batch.reserve(size - position)
-            before, start = batch.samples, position
+            before = batch.samples
+            start = position
             at, batch.samples, batch.used = tokenizer.parse_lines(
                 text,
                 ends[: ends.searchsorted(np.uint32(next_header))],
@@ -91,17 +96,17 @@ class TextParser:
         batch = self.batch
         if len(line) > plain.MAX_LINE_BYTES:
             limit = f"the line is longer than the limit of {plain.MAX_LINE_BYTES:,} bytes"
-            raise BadLine(batch.lines + 1, f"{limit}, so the file is damaged or not a log")
+            raise FatalLine(batch.lines + 1, f"{limit}, so the file is damaged or not a log")
         text = line.decode(errors="surrogateescape")
         try:
-            row = parse_line(text, self.form, batch.schema, pad_short_rows=self.pad_short_rows)
-        except plain.BadRow as fault:
+            sample = parse_line(text, self.form, batch.schema, pad_short_rows=self.pad_short_rows)
+        except plain.BadLine as fault:
             batch.reject(fault, text.rstrip("\r\n"))
             return
         batch.lines += 1
-        batch.slow.add(lambda: slow.line_cause(text, self.form, batch.schema, is_sample=row is not None))
-        if row is not None:
-            for slot, value in row.items():
+        batch.slow.add(lambda: slow.line_cause(text, self.form, batch.schema, is_sample=sample is not None))
+        if sample is not None:
+            for slot, value in sample.items():
                 batch.keys[slot, batch.samples] = batch.key_of(value, slot)
             batch.samples += 1
 
@@ -117,20 +122,20 @@ def parse_line(line: str, form: Form, schema: LogSchema, *, pad_short_rows: bool
         return None
     try:
         _check_length(cells, form, schema, ended=content != line, pad_short_rows=pad_short_rows)
-        row = {}
+        sample = {}
         for slot, cell in zip(form.slots, cells + [""] * len(form.slots), strict=False):
             if slot >= 0:
                 column = schema.columns[slot]
                 if form.delimiter == ";" and column.type != "string":
                     cell = re.sub(r"(?<=\d),0$", ".0", cell)  # no thousands separator is followed by one digit
-                row[slot] = plain.read_value(cell, column)
+                sample[slot] = plain.read_value(cell, column)
             elif slot == TRAILING and cell:
-                raise plain.BadRow(f"it has {len(cells)} fields, where {len(cells) - 1} are expected")
-    except plain.BadRow:
+                raise plain.BadLine(f"it has {len(cells)} fields, where {len(cells) - 1} are expected")
+    except plain.BadLine:
         if not any(bare):
             return None
         raise
-    return row
+    return sample
 
 
 def _header_pattern(form: Form, schema: LogSchema) -> re.Pattern[bytes] | None:
@@ -144,16 +149,17 @@ def _header_pattern(form: Form, schema: LogSchema) -> re.Pattern[bytes] | None:
 
 
 def _check_length(cells: list[str], form: Form, schema: LogSchema, *, ended: bool, pad_short_rows: bool) -> None:
-    found, expected = len(cells), len(form.slots)
+    found = len(cells)
+    expected = len(form.slots)
     count = f"it has {found:,} field{'s' * (found != 1)}, where {expected} are expected"
     if found > expected:
-        raise plain.BadRow(f"{count}. Two lines may have run together, or the log needs another --schema")
+        raise plain.BadLine(f"{count}. Two lines may have run together, or the log needs another --schema")
     if found < expected and not ended:
-        raise plain.BadRow(f"{count}, and no newline, so the file is probably cut off")
+        raise plain.BadLine(f"{count}, and no newline, so the file is probably cut off")
     if found == 1 < expected and not pad_short_rows:
-        raise plain.BadRow(f"{count}. It is damaged, or a title; a title is passed over only above a header")
+        raise plain.BadLine(f"{count}. It is damaged, or a title; a title is passed over only above a header")
     if found < expected and not pad_short_rows:
-        raise plain.BadRow(
+        raise plain.BadLine(
             f"{count}. If a tool trimmed empty fields from the ends of lines, --pad-short-rows puts them back; "
             "otherwise the line is damaged, or the log needs another --schema"
         )
@@ -162,7 +168,9 @@ def _check_length(cells: list[str], form: Form, schema: LogSchema, *, ended: boo
         short = column.type == "hex" and len(cells[-1]) < column.digits
         if short and plain.read_value(cells[-1], column) is not None:
             what = "line" if ended else "file"
-            raise plain.BadRow(f"the {what} ends in the short id {cells[-1]!r}, so it is probably cut off", column.name)
+            raise plain.BadLine(
+                f"the {what} ends in the short id {cells[-1]!r}, so it is probably cut off", column.name
+            )
 
 
 def _is_utf8(block: bytes) -> bool:

@@ -32,12 +32,13 @@ def find_ends(text: Bytes, size: int, delimiter: int, ends: Ends) -> int:
 
 
 @inlined
-def _split_line(text: Bytes, ends: Ends, at: int, quoted: bool, starts: Places, stops: Places, row: int) -> int:
+def _split_line(text: Bytes, ends: Ends, at: int, quoted: bool, starts: Places, stops: Places, line: int) -> int:
     """Note the fields of the line whose first ends at ends[at]. Returns the next line's `at`, or 0 in doubt."""
     last = len(starts) - 1
     first = start = int(ends[at - 1]) + 1 if at else 0
     for field in range(last + 1):
-        stop, quote = int(ends[U(at)]), 0
+        stop = int(ends[U(at)])
+        quote = 0
         if quoted and text[U(start)] == _QUOTE:
             quote = start + 1
             while text[quote] != _QUOTE and text[quote] != _NEWLINE:
@@ -55,9 +56,12 @@ def _split_line(text: Bytes, ends: Ends, at: int, quoted: bool, starts: Places, 
         if quote:
             if quote != stop - 1 or text[quote] != _QUOTE:
                 return 0
-            start, stop = start + 1, stop - 1
-        starts[U(field), U(row)], stops[U(field), U(row)] = start, stop
-        start, at = following, at + 1
+            start += 1
+            stop = stop - 1
+        starts[U(field), U(line)] = start
+        stops[U(field), U(line)] = stop
+        start = following
+        at += 1
     return at
 
 
@@ -77,25 +81,31 @@ def parse_lines(
 ) -> tuple[int, int, int]:
     """Fill keys[:, sample:limit], up to the first doubtful line. Returns the new `at`, `sample` and `used`.
 
-    `layout` has a kind and a row of `keys` for each field. `spans` is room for the starts and stops of a few
+    `layout` has a kind and a slot in `keys` for each field. `spans` is room for the starts and stops of a few
     lines' fields, which are then parsed column by column.
     """
-    starts, stops = spans[0], spans[1]
+    starts = spans[0]
+    stops = spans[1]
     while at < len(ends) and sample < limit:
-        rows, following = 0, at
-        while rows < min(starts.shape[1], limit - sample) and following < len(ends):
-            after = _split_line(text, ends, following, quoted, starts, stops, rows)
+        lines = 0
+        following = at
+        while lines < min(starts.shape[1], limit - sample) and following < len(ends):
+            after = _split_line(text, ends, following, quoted, starts, stops, lines)
             if not after:
-                limit = sample + rows
+                limit = sample + lines
                 break
-            rows, following = rows + 1, after
-        sure, filled = rows, used
+            lines += 1
+            following = after
+        sure = lines
+        filled = used
         for field in range(len(layout)):
-            column = keys[layout[field, 1]][sample : sample + rows]
+            column = keys[layout[field, 1]][sample : sample + lines]
             first, filled = parse_fields(text, starts[field], stops[field], layout[field, 0], column, heap, filled)
             sure = min(sure, first)
-        if sure < rows:
+        if sure < lines:
             limit = sample + sure  # once more, without the doubtful line
         else:
-            at, sample, used = following, sample + rows, filled
+            at = following
+            sample += lines
+            used = filled
     return at, sample, used

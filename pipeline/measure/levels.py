@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from hotset.pipeline.jit import kernel
 
-_DIVIDED_COUNTS, _TABLE_GROUPS = 8, 32
+_DIVIDED_COUNTS = 8
+_TABLE_GROUPS = 32
 _STEPS = np.unique(np.round(_DIVIDED_COUNTS * 2 ** (np.arange(160) / 4)).astype(np.int64) + 1)
 _LEAST_MERIT = np.concatenate([np.arange(_TABLE_GROUPS, _STEPS[0] * _TABLE_GROUPS), _STEPS * _TABLE_GROUPS])
 _RESERVED = np.iinfo(np.int64).max

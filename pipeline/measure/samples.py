@@ -61,7 +61,7 @@ class SampleCounter:
         hot = cold.per_sample == 0
         clicked = np.zeros_like(hot) if block.labels is None else block.labels > 0
         flags = (np.ones_like(hot), hot, hot & ~unseen.any(axis=0), hot & clicked, ~hot & clicked)
-        ends = block.rows.searchsorted(self._input_ends)
+        ends = block.row_numbers.searchsorted(self._input_ends)
         for index in np.flatnonzero(np.diff(ends, prepend=0)):
             own = slice(ends[index - 1] if index else 0, ends[index])
             sums = np.array([np.count_nonzero(flag[own]) for flag in flags])

@@ -19,7 +19,8 @@ from hotset.schemas.manifest import VocabularyPart
 
 SAMPLING_RATE = 0.05
 SMALL_TABLE_BYTES = 10**6
-CHUNK_ROWS, DRAWN_CHUNKS = 1024, 35
+CHUNK_ROWS = 1024
+DRAWN_CHUNKS = 35
 STUDENT_T = 3.601
 """For a two-sided 99.9% interval from 35 chunks."""
 
@@ -51,7 +52,9 @@ class TableCounters:
     """A table's sampled counts, as runs: `counts` falls, and `rows[n]` consecutive ids have `counts[n]`."""
 
     def __init__(self, counts: NDArray[np.int64], rows: NDArray[np.int64], generator: np.random.Generator) -> None:
-        self._counts, self._rows, self._size = counts, rows, int(rows.sum())
+        self._counts = counts
+        self._rows = rows
+        self._size = int(rows.sum())
         self._chunks = None
         if self._size > DRAWN_CHUNKS * CHUNK_ROWS:
             # Ids are sorted by count. Chunks of a shuffled table are a fair sample, and these are such chunks.
@@ -65,7 +68,8 @@ class TableCounters:
         """The hot rows as the drawn chunks suggest, and that estimate's variance."""
         if self._chunks is None:
             return self.exact(least_count), 0.0
-        hot, chunks = (self._chunks >= least_count).sum(axis=1), self._size / CHUNK_ROWS
+        hot = (self._chunks >= least_count).sum(axis=1)
+        chunks = self._size / CHUNK_ROWS
         # Where the chunks hold next to no hot row, their deviation is 0 and would claim certainty.
         variance = max(hot.var(ddof=1), 4 / DRAWN_CHUNKS)
         return chunks * hot.mean(), chunks * (chunks - DRAWN_CHUNKS) * variance / DRAWN_CHUNKS
@@ -73,7 +77,8 @@ class TableCounters:
 
 def _find_threshold(tables: list[TableCounters], budget_rows: int, samples: int) -> Calibration:
     """Bisect for the lowest threshold whose estimated hot set fits the budget."""
-    low, high = 0, samples + 1
+    low = 0
+    high = samples + 1
     while low < high:
         middle = (low + high) // 2
         fits = round(sum(table.estimate(middle)[0] for table in tables)) <= budget_rows

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from hotset.pipeline.report.coverage import Point
 from hotset.pipeline.units import format_bytes
 
-LEFT, RIGHT, TOP, BOTTOM = 42, 408, 12, 212
-"""The plot's area, in a picture of 420 by 250."""
+# The plot's area, in a picture of 420 by 250.
+LEFT = 42
+RIGHT = 408
+TOP = 12
+BOTTOM = 212
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,16 @@ class BudgetChart:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """Up to six powers of two."""
-        low, high = math.ceil(math.log2(self.least_bytes)), math.floor(math.log2(self.most_bytes))
+        low = math.ceil(math.log2(self.least_bytes))
+        high = math.floor(math.log2(self.most_bytes))
         powers = range(low, high + 1, (high - low) // 5 + 1 if high >= low else 1)
         return [(self.x(2**power), format_bytes(2**power).replace(".0", "")) for power in powers]
 
 
 def bars(amounts: Sequence[int], slots: int, width: float, height: float) -> str:
     """An SVG path with a bar for each amount, as a share of the largest. No bar above zero is invisible."""
-    step, most = width / max(slots, 1), max(amounts, default=0)
+    step = width / max(slots, 1)
+    most = max(amounts, default=0)
     return "".join(
         f"M{n * step:.1f} {height}v-{max(height * amount / most, 0.7):.1f}h{0.8 * step:.1f}V{height}z"
         for n, amount in enumerate(amounts)

@@ -54,7 +54,7 @@ class TableCoverage:
 
 
 @dataclass(frozen=True)
-class RejectedRow:
+class RejectedLine:
     file: str
     line: int
     column: str | None
@@ -81,7 +81,7 @@ class Coverage:
     samples_by_cold_lookups: tuple[int, ...]
     clipped_values: dict[str, int]
     rejected_rows: int
-    rejected_examples: tuple[RejectedRow, ...]
+    rejected_examples: tuple[RejectedLine, ...]
 
     @classmethod
     def load(cls, dataset: storage.PathLike) -> "Coverage":

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from hotset.pipeline.data.samples import Samples, main_split
 from hotset.pipeline.measure.rows import RowTally
 from hotset.pipeline.measure.samples import GROUP_FIELDS, TABLE_FIELDS, SampleTally
-from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedRow, TableCoverage, share
+from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedLine, TableCoverage, share
 from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas import layout, records, storage
 
@@ -153,8 +153,8 @@ def _without_trailing_zeros(bins: NDArray[np.int64]) -> tuple[int, ...]:
     return tuple(np.trim_zeros(bins, "b").tolist())
 
 
-def _first_rejected(dataset: str) -> tuple[RejectedRow, ...]:
+def _first_rejected(dataset: str) -> tuple[RejectedLine, ...]:
     with storage.open_read(f"{dataset}/{layout.REJECTED}") as file:
         return tuple(
-            records.restore(RejectedRow, json.loads(line)) for line in itertools.islice(file, _REJECTED_EXAMPLES)
+            records.restore(RejectedLine, json.loads(line)) for line in itertools.islice(file, _REJECTED_EXAMPLES)
         )

@@ -11,7 +11,9 @@ from hotset.pipeline.report import charts
 from hotset.pipeline.report.coverage import Coverage, Group, share
 from hotset.schemas.manifest import Manifest
 
-MOST_TABLES, MOST_INPUTS, MOST_COLD_LOOKUPS = 200, 60, 26
+MOST_TABLES = 200
+MOST_INPUTS = 60
+MOST_COLD_LOOKUPS = 26
 
 
 @functools.cache
@@ -55,10 +57,12 @@ def _file_name(path: str) -> str:
 
 def _merged(groups: Sequence[Group]) -> list[Group]:
     """Neighbours joined, down to MOST_INPUTS groups."""
-    step, merged = -(-len(groups) // MOST_INPUTS), []
+    step = -(-len(groups) // MOST_INPUTS)
+    merged = []
     for first in range(0, len(groups), step):
         run = groups[first : first + step]
-        samples, hot = sum(group.samples for group in run), sum(group.hot_samples for group in run)
+        samples = sum(group.samples for group in run)
+        hot = sum(group.hot_samples for group in run)
         seen = sum(round((group.hot_share_without_unseen or 0) * group.samples) for group in run)
         name = _file_name(run[0].name) + (f" and {len(run) - 1} more" if run[1:] else "")
         merged.append(Group(name, samples, hot, share(hot, samples), share(seen, samples), None, None))

@@ -7,7 +7,8 @@ from hotset.schemas.errors import printable
 
 
 def headline(coverage: Coverage) -> str:
-    chosen, samples = coverage.chosen, "training samples" if coverage.split == "train" else "samples"
+    chosen = coverage.chosen
+    samples = "training samples" if coverage.split == "train" else "samples"
     size = f"{chosen.rows:,} of {coverage.total_rows:,} rows, {format_bytes(chosen.bytes)}"
     if chosen.rows == coverage.total_rows:
         return f"The budget holds every row ({size}), so 100.0% of {samples} are hot and there are no cold shards."

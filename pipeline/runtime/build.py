@@ -28,7 +28,8 @@ class Build(Runner):
 
     def __init__(self, options: Resources, out: str, identity: str, log_identities: Sequence[str]) -> None:
         super().__init__(options)
-        self.out, self.identity = out, identity
+        self.out = out
+        self.identity = identity
         self.geometry = resources.GEOMETRY
         self.finished: Manifest | None = None
         self.scratch_root = _scratch_root(options, out)

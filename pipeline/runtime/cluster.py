@@ -20,13 +20,15 @@ from hotset.pipeline.runtime.versions import versions
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, SettingsError
 
-CONNECT_SECONDS, WORKER_SECONDS = 5, 15
+CONNECT_SECONDS = 5
+WORKER_SECONDS = 15
 WATCH_SECONDS = 5.0
 
 
 class Cluster:
     def __init__(self, address: str, progress: Progress) -> None:
-        self._address, self._topic = address, f"hotset-{uuid.uuid4().hex}"
+        self._address = address
+        self._topic = f"hotset-{uuid.uuid4().hex}"
         self._progress = progress
         self._closed = threading.Event()
         try:

@@ -15,7 +15,8 @@ class Progress:
     """Follows one stage at a time, whose tasks report from any thread."""
 
     def __init__(self, *, shown: bool) -> None:
-        self._shown, self._live = shown, shown and sys.stderr.isatty()
+        self._shown = shown
+        self._live = shown and sys.stderr.isatty()
         self._lock = threading.Lock()
         self._stage = ""
 
@@ -30,9 +31,13 @@ class Progress:
     def start(self, stage: str, weights: list[int], unit: str) -> None:
         """`weights` is each task's work in `unit`s."""
         with self._lock:
-            self._stage, self._weights, self._unit = stage, weights, unit
+            self._stage = stage
+            self._weights = weights
+            self._unit = unit
             self._fractions = [0.0] * len(weights)
-            self._total, self._done, self._reused = max(sum(weights), 1), 0.0, 0.0
+            self._total = max(sum(weights), 1)
+            self._done = 0.0
+            self._reused = 0.0
             self._started = self._printed = time.monotonic()
 
     def update(self, stage: str, task: int, fraction: float, reused: bool) -> None:
@@ -64,7 +69,8 @@ class Progress:
     def _show(self, seconds: float) -> None:
         if self._done <= self._reused:
             return
-        share, left = (self._done / self._total, (self._total - self._done) / (self._done - self._reused) * seconds)
+        share = self._done / self._total
+        left = (self._total - self._done) / (self._done - self._reused) * seconds
         rate = f" {self._rate(seconds)}," if self._unit else ""
         status = f"{share:4.0%},{rate} {format_seconds(max(left, 0))} left"
         if not self._live:

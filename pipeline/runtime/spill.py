@@ -34,7 +34,8 @@ def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
             flat[name] = np.ascontiguousarray(array)
         else:
             flat[name + _OFFSETS], flat[name] = values.text_buffers(array)
-    lines, position = [], 0
+    lines = []
+    position = 0
     for name, array in flat.items():
         flat[name] = stored = _narrowed(array)
         lines.append(f"\n{name} {array.dtype.str} {stored.dtype.str} {position} {len(array)}")

@@ -12,7 +12,8 @@ from hotset.pipeline.runtime.progress import Progress
 
 class Threads:
     def __init__(self, threads: int, progress: Progress) -> None:
-        self.threads, self._progress = threads, progress
+        self.threads = threads
+        self._progress = progress
         self._cancelled = threading.Event()
 
     def report(self, stage: str, task: int, fraction: float, reused: bool) -> None:

@@ -56,7 +56,7 @@ def _smallest_budget(runner: Runner, vocabulary: Vocabulary, samples: Samples, s
     wanted = math.ceil(Fraction(str(settings.target_hot_share)) * samples.splits[split].samples)
     part_rows = [part.rows for part in vocabulary.parts]
     todo = windows(samples, split)
-    weights = [window.rows for window in todo]
+    weights = [window.lines for window in todo]
     low = settings.reserved_rows
     high = sum(vocabulary.table_rows)
     turn = 0

@@ -30,7 +30,9 @@ def count(build: Build, log: ParsedLog, min_count: int) -> Histograms:
 
 def _count(context: tuple[Exchange, Spills, int], partition: Partition) -> Counted:
     exchange, spills, min_count = context
-    entries, counts, firsts = [], [], []
+    entries = []
+    counts = []
+    firsts = []
     for chunk in exchange.log.chunks:
         with Spill(chunk.location) as spill:
             first, end = partition.span(spill)
@@ -47,7 +49,7 @@ def _count(context: tuple[Exchange, Spills, int], partition: Partition) -> Count
 
 
 def _training_counts(chunk: Chunk, spill: Spill, table: int, first: int, end: int, train_end: int) -> values.Values:
-    if chunk.first_row + chunk.rows <= train_end:
+    if chunk.end_row <= train_end:
         return spill.read(f"counts{table}", first, end)
     codes = spill.read(f"codes{table}", 0, chunk.samples_between(0, train_end))
     return np.bincount(codes, minlength=end + 1)[first + 1 : end + 1] if len(codes) else np.zeros(end - first, int)

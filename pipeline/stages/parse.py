@@ -1,4 +1,4 @@
-"""Parse: input files to chunks, with every row numbered and given its split. Text is read this once only."""
+"""Parse: input files to chunks, with every line numbered and given its split. Text is read this once only."""
 
 import contextlib
 import itertools
@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from hotset.pipeline.data.chunks import Chunk, ParsedLog, save_chunk
 from hotset.pipeline.logs import parquet, sidecars, slow, sources, text
-from hotset.pipeline.logs.batch import BadLine, LineBatch
+from hotset.pipeline.logs.batch import FatalLine, LineBatch
 from hotset.pipeline.logs.files import InputFile
 from hotset.pipeline.logs.sources import Piece, Source
 from hotset.pipeline.runtime import tasks
@@ -21,8 +21,9 @@ from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Input, Split
 
-SCRATCH_BYTES_PER_CELL, DATASET_BYTES_PER_CELL = 3.2, 1.4
-"""Measured on logs with Kaggle's skew; see docs/scale.md."""
+# Measured on logs with Kaggle's skew; see docs/scale.md.
+SCRATCH_BYTES_PER_CELL = 3.2
+DATASET_BYTES_PER_CELL = 1.4
 
 _LINES_TRIED = 256
 
@@ -34,7 +35,7 @@ class _Parsing:
 
 
 class _PieceFailed(Exception):
-    """Carries the piece's place in scratch, the lines in its finished chunks, and the BadLine."""
+    """Carries the piece's place in scratch, the lines in its finished chunks, and the FatalLine."""
 
 
 def log_identities(files: Sequence[InputFile], settings: DatasetSettings) -> list[str]:
@@ -48,7 +49,8 @@ def parse(
     settings: DatasetSettings,
     select: Callable[[list[Source], LogSchema], list[Source]],
 ) -> ParsedLog:
-    schema, sizes = settings.schema, [file.bytes for file in files]
+    schema = settings.schema
+    sizes = [file.bytes for file in files]
     folders = dict(zip(files, build.log_folders, strict=True))
     receipts = [f"{folder}/sources.json" for folder in build.log_folders]
     opened = build.map("open", sources.open_sources, schema, files, weights=sizes, receipts=receipts)
@@ -58,15 +60,18 @@ def parse(
     chosen = select(found, schema)
     sources.refuse_twins(chosen)
     _announce(build, found, chosen)
-    cells = sum(source.estimated_rows for source in chosen) * len(schema.columns)
+    cells = sum(source.estimated_lines for source in chosen) * len(schema.columns)
     build.size_up(
         cells=cells,
         scratch_bytes=int(cells * SCRATCH_BYTES_PER_CELL),
         dataset_bytes=int(cells * DATASET_BYTES_PER_CELL),
     )
 
-    most_bytes, most_rows = build.geometry.piece_bytes, build.geometry.chunk_cells // len(schema.columns)
-    pieces = [piece for source in chosen for piece in sources.cut(source, piece_bytes=most_bytes, piece_rows=most_rows)]
+    most_bytes = build.geometry.piece_bytes
+    most_lines = build.geometry.chunk_cells // len(schema.columns)
+    pieces = [
+        piece for source in chosen for piece in sources.cut(source, piece_bytes=most_bytes, piece_lines=most_lines)
+    ]
     places = [f"{folders[p.source.file]}/parse/{p.source.member}-{p.start}-{p.stop}" for p in pieces]
     _foretell_slowness(build, settings, pieces)
     try:
@@ -78,7 +83,7 @@ def parse(
     by_source: dict[Source, list[Chunk]] = {source: [] for source in chosen}
     for piece, piece_chunks in zip(pieces, parsed, strict=True):
         by_source[piece.source] += piece_chunks
-    chunks, inputs = _number_rows(by_source)
+    chunks, inputs = _number_lines(by_source)
     _announce_slowness(build, chunks)
     splits = _split(chunks, dict(zip(chosen, inputs, strict=True)), Fraction(settings.holdout))
     return ParsedLog(schema, any(source.labelled(schema) for source in chosen), chunks, splits, inputs)
@@ -104,8 +109,8 @@ def _foretell_slowness(build: Build, settings: DatasetSettings, pieces: list[Pie
 def _try_first_lines(settings: DatasetSettings, piece: Piece) -> str:
     """Why many of them go to the plain parser, if they do."""
     cells = _LINES_TRIED * len(settings.schema.columns)
-    batch = LineBatch(settings.schema, cells=cells, heap_bytes=text.BLOCK_BYTES, skip_bad_rows=True)
-    with contextlib.suppress(BadLine):  # the parse proper reports it, with its place
+    batch = LineBatch(settings.schema, cells=cells, heap_bytes=text.BLOCK_BYTES, skip_bad_lines=True)
+    with contextlib.suppress(FatalLine):  # the parse proper reports it, with its place
         next(_read(piece, batch, settings), None)
     return batch.slow.cause if slow.is_felt(batch.slow.count, batch.lines) else ""
 
@@ -123,10 +128,12 @@ def _announce_slowness(build: Build, chunks: Sequence[Chunk]) -> None:
 
 def _parse_pieces(build: Build, parsing: _Parsing, pieces: list[Piece], places: list[str]) -> list[list[Chunk]]:
     """On a bad line, the pieces before it are finished: they number it, and may hold an earlier one."""
-    todo, receipts = list(zip(pieces, places, strict=True)), [f"{place}.json" for place in places]
-    failure: tuple[str, int, BadLine] | None = None
+    todo = list(zip(pieces, places, strict=True))
+    receipts = [f"{place}.json" for place in places]
+    failure: tuple[str, int, FatalLine] | None = None
     while True:
-        sizes, unit = [piece.bytes for piece, _ in todo], "" if failure else "bytes"
+        sizes = [piece.bytes for piece, _ in todo]
+        unit = "" if failure else "bytes"
         try:
             parsed = build.map("parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, receipts=receipts)
             break
@@ -135,7 +142,8 @@ def _parse_pieces(build: Build, parsing: _Parsing, pieces: list[Piece], places: 
             todo = todo[: places.index(failure[0])]
     if failure is None:
         return parsed
-    (_, lines, bad), source = failure, pieces[len(todo)].source
+    _, lines, bad = failure
+    source = pieces[len(todo)].source
     for piece, chunks in zip(pieces, parsed, strict=False):
         lines += sum(chunk.lines for chunk in chunks if piece.source == source)
     line = (source.form.lines if source.form else 0) + lines + bad.line
@@ -158,18 +166,19 @@ def _read(piece: Piece, batch: LineBatch, settings: DatasetSettings) -> Iterator
 def _parse_piece(parsing: _Parsing, task: tuple[Piece, str]) -> list[Chunk]:
     """A stream is one piece however long it is, so each of its chunks has a receipt of its own."""
     piece, place = task
-    source, settings = piece.source, parsing.settings
+    source = piece.source
+    settings = parsing.settings
     batch = LineBatch(
         settings.schema,
         cells=parsing.geometry.chunk_cells,
         heap_bytes=parsing.geometry.chunk_text_bytes,
-        skip_bad_rows=settings.on_bad_row == "skip",
+        skip_bad_lines=settings.on_bad_row == "skip",
     )
     chunks: list[Chunk] = []
 
     def advance(*, reused: bool = False) -> None:
-        expected = source.estimated_rows * piece.bytes / max(source.bytes, 1)
-        tasks.advance(min(sum(chunk.rows for chunk in chunks) / max(expected, 1), 0.99), reused=reused)
+        expected = source.estimated_lines * piece.bytes / max(source.bytes, 1)
+        tasks.advance(min(sum(chunk.numbered_lines for chunk in chunks) / max(expected, 1), 0.99), reused=reused)
 
     while chunk := tasks.load_receipt(f"{place}-{batch.cursor}.json", Chunk):
         chunks.append(chunk)
@@ -184,54 +193,59 @@ def _parse_piece(parsing: _Parsing, task: tuple[Piece, str]) -> list[Chunk]:
                 tasks.save_receipt(f"{name}.json", chunks[-1])
                 batch.clear()
                 advance()
-    except BadLine as bad:
+    except FatalLine as bad:
         raise _PieceFailed(place, sum(chunk.lines for chunk in chunks), bad) from None
     return chunks
 
 
-def _number_rows(by_source: dict[Source, list[Chunk]]) -> tuple[tuple[Chunk, ...], tuple[Input, ...]]:
-    numbered, inputs, row = [], [], 0
+def _number_lines(by_source: dict[Source, list[Chunk]]) -> tuple[tuple[Chunk, ...], tuple[Input, ...]]:
+    numbered = []
+    inputs = []
+    row = 0
     for source, chunks in by_source.items():
-        first_row, line = row, source.form.lines if source.form else 0
+        first_row = row
+        line = source.form.lines if source.form else 0
         for chunk in chunks:
             numbered.append(replace(chunk, source=source.name, first_line=line, first_row=row))
-            row, line = row + chunk.rows, line + chunk.lines
-        rows, samples = row - first_row, sum(chunk.samples for chunk in chunks)
-        if rows and not samples:
+            row += chunk.numbered_lines
+            line += chunk.lines
+        lines = row - first_row
+        samples = sum(chunk.samples for chunk in chunks)
+        if lines and not samples:
             first = next(bad for chunk in numbered[-len(chunks) :] for bad in chunk.rejected())
             place = _place(source, first.line, first.column)
             raise InputError(f"{source.name}: every row is bad. The first is {place}: {first.cause}.")
         # Spark writes empty parts, but any other empty file is more likely a download that failed.
-        if not rows and (source.file.named or not source.name.rsplit("/", 1)[-1].startswith("part-")):
+        if not lines and (source.file.named or not source.name.rsplit("/", 1)[-1].startswith("part-")):
             raise InputError(f"{source.name} is empty: it has no rows.")
         inputs.append(
             Input(
                 path=source.name,
                 bytes=source.bytes,
                 first_row=first_row,
-                rows=rows,
-                rejected=rows - samples,
+                rows=lines,
+                rejected=lines - samples,
                 form=source.description,
             )
         )
-    return tuple(chunk for chunk in numbered if chunk.rows), tuple(inputs)
+    return tuple(chunk for chunk in numbered if chunk.numbered_lines), tuple(inputs)
 
 
 def _split(chunks: Sequence[Chunk], inputs: dict[Source, Input], holdout: Fraction) -> dict[str, Split]:
-    rows = dict.fromkeys(("train", "holdout", "validation", "test"), 0)
+    lines = dict.fromkeys(("train", "holdout", "validation", "test"), 0)
     for source, counted in inputs.items():
-        rows[source.file.part] += counted.rows
+        lines[source.file.part] += counted.rows
     for source in inputs:
-        if not rows[source.file.part]:
+        if not lines[source.file.part]:
             raise InputError(f"{source.name} is empty, as is all of the {source.file.part} input.")
-    tail = math.floor(rows["train"] * holdout + Fraction(1, 2))
-    held = tail + rows["holdout"]
-    sizes = [rows["train"] - tail, held // 2 + rows["validation"], held - held // 2 + rows["test"]]
+    tail = math.floor(lines["train"] * holdout + Fraction(1, 2))
+    held = tail + lines["holdout"]
+    sizes = [lines["train"] - tail, held // 2 + lines["validation"], held - held // 2 + lines["test"]]
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     splits = {
         name: Split(first, end, sum(chunk.samples_between(first, end) for chunk in chunks))
         for name, (first, end) in zip(layout.SPLITS, bounds, strict=True)
     }
-    if rows["train"] and not splits["train"].samples:
-        raise InputError(f"--holdout {holdout} leaves none of the {rows['train']:,} rows to train on.")
+    if lines["train"] and not splits["train"].samples:
+        raise InputError(f"--holdout {holdout} leaves none of the {lines['train']:,} rows to train on.")
     return splits

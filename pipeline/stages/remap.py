@@ -29,7 +29,8 @@ def remap(build: Build, ranking: Ranking) -> ChunkSamples:
 def _reply_with_ids(context: tuple[Ranking, Spills], partition: Partition) -> bool:
     ranking, replies = context
     with ranking.histograms.open(partition) as spill:
-        links, bounds = spill.read("links"), spill.read("bounds")
+        links = spill.read("links")
+        bounds = spill.read("bounds")
     ids = along_links(ranking.ids_of(partition), links, layout.UNSEEN_ID)
     replies.write(partition.index, {"reply": ids, "bounds": bounds})
     return True
@@ -57,7 +58,8 @@ def remap_frozen(build: Build, log: ParsedLog, vocabulary: Vocabulary) -> ChunkS
 def _index_part(context: tuple[ParsedLog, Vocabulary, Spills], task: tuple[int, VocabularyPart]) -> Chunk:
     log, vocabulary, indexed = context
     index, part = task
-    table, reserved = vocabulary.tables.index(part.table), reserved_rows(part)
+    table = vocabulary.tables.index(part.table)
+    reserved = reserved_rows(part)
     column = log.schema.tables[table]
     known = texts = vocabulary.read(part, "value")[0][reserved:]
     if column.type != "string":
@@ -81,7 +83,8 @@ def _index_part(context: tuple[ParsedLog, Vocabulary, Spills], task: tuple[int, 
 def _look_up(context: tuple[Exchange, list[Chunk], Spills], partition: Partition) -> bool:
     exchange, known, replies = context
     parts = [part for part in known if part.entries[partition.table]]
-    entries, ids = [], [np.empty(0, np.int32)]
+    entries = []
+    ids = [np.empty(0, np.int32)]
     for chunk in (*parts, *exchange.log.chunks):
         with Spill(chunk.location) as spill:
             span = partition.span(spill)
@@ -89,7 +92,8 @@ def _look_up(context: tuple[Exchange, list[Chunk], Spills], partition: Partition
             if "ids" in spill:
                 ids.append(spill.read("ids", *span))
     # The known values are distinct and come first, so their codes are 1, 2, 3 and so on.
-    codes, known_ids = values.factorize(values.concatenate(entries))[1], np.concatenate(ids)
+    codes = values.factorize(values.concatenate(entries))[1]
+    known_ids = np.concatenate(ids)
     links = np.minimum(codes[len(known_ids) :] - 1, len(known_ids)).astype(np.int32)
     bounds = np.cumsum([0, *map(len, entries[len(parts) :])])
     replies.write(partition.index, {"reply": along_links(known_ids, links, layout.UNSEEN_ID), "bounds": bounds})

@@ -47,7 +47,7 @@ def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fracti
 def _refuse_one_label(log: ParsedLog, chunks: Sequence[Chunk], name: str) -> None:
     samples = sum(chunk.samples for chunk in chunks)
     clicks = sum(chunk.clicks for chunk in chunks)
-    bad = sum(chunk.rows for chunk in chunks) - samples
+    bad = sum(chunk.numbered_lines for chunk in chunks) - samples
     if bad and clicks in (0, samples):
         raise InputError(
             f"Setting aside {bad:,} bad row{'s' * (bad > 1)} of {name} leaves only the label {int(clicks > 0)}, so a "
@@ -61,8 +61,8 @@ def _bad_share(inputs: Sequence[Input]) -> Fraction:
 
 def _loss(inputs: Sequence[Input]) -> str:
     bad = sum(source.rejected for source in inputs)
-    rows = sum(source.rows for source in inputs)
-    return f"{bad:,} of {rows:,} rows ({format_share(bad / rows)})"
+    lines = sum(source.rows for source in inputs)
+    return f"{bad:,} of {lines:,} rows ({format_share(bad / lines)})"
 
 
 def _over_the_ceiling(inputs: Sequence[Input], max_bad_share: Fraction) -> str:

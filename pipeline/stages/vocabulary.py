@@ -24,7 +24,8 @@ class _Written:
 
 
 def write_vocabulary(build: Build, ranking: Ranking) -> Vocabulary:
-    histograms, parts = ranking.histograms, []
+    histograms = ranking.histograms
+    parts = []
     for table, (rows, text) in enumerate(zip(histograms.table_rows, histograms.by_table("text_bytes"), strict=True)):
         step = max(min(PART_ROWS, _PART_TEXT_BYTES * rows // max(text, 1)), layout.RESERVED_ROWS)
         parts += [(table, first // step, first, min(first + step, rows)) for first in range(0, rows, step)]
@@ -78,7 +79,8 @@ def _write_part(context: tuple[Ranking, str], task: tuple[int, int, int, int]) -
         write_page_checksum=True,
         store_schema=False,
     )
-    path, encoded = layout.vocabulary_path(column.name, number), sink.getvalue()
+    path = layout.vocabulary_path(column.name, number)
+    encoded = sink.getvalue()
     checksum = shards.store(dataset, path, encoded)
     part = VocabularyPart(
         path=path, rows=len(ids), bytes=encoded.size, checksum=checksum, table=column.name, first_id=first_id

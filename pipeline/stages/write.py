@@ -34,7 +34,7 @@ def write(build: Build, samples: Samples, rows: RowTally) -> tuple[tuple[Shard, 
     table_rows = dict(zip(rows.vocabulary.tables, rows.vocabulary.table_rows, strict=True))
     writing = _Writing(build.dataset, samples, table_rows, rows.hot_rows, rows.cuts)
     todo = windows(samples)
-    sizes = [window.rows for window in todo]
+    sizes = [window.lines for window in todo]
     written = build.map("write", _write_window, writing, todo, weights=sizes, unit="samples")
     return tuple(shard for each in written for shard in each.shards), [each.tally for each in written]
 

@@ -8,9 +8,12 @@ import sys
 
 import polars as pl
 
-log, out, hot_rows = sys.argv[1], pathlib.Path(sys.argv[2]), int(sys.argv[3])
+log = sys.argv[1]
+out = pathlib.Path(sys.argv[2])
+hot_rows = int(sys.argv[3])
 out.mkdir(parents=True, exist_ok=True)
-dense, sparse = [f"I{i}" for i in range(1, 14)], [f"C{i}" for i in range(1, 27)]
+dense = [f"I{i}" for i in range(1, 14)]
+sparse = [f"C{i}" for i in range(1, 27)]
 schema = {"label": pl.Int8, **dict.fromkeys(dense, pl.Int64), **dict.fromkeys(sparse, pl.String)}
 rows = (
     pl.scan_csv(log, separator="\t", has_header=False, schema=schema, quote_char=None)

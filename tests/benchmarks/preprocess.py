@@ -37,7 +37,8 @@ def convert(log, target):
 
 def converted(log, suffix):
     """In a process of its own, since a child's peak memory starts from its parent's."""
-    target, draft = log.with_suffix(suffix), log.with_suffix(f".draft{suffix}")
+    target = log.with_suffix(suffix)
+    draft = log.with_suffix(f".draft{suffix}")
     if not target.exists():
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             pool.apply(convert, (log, draft))
@@ -52,7 +53,8 @@ def main():
     parser.add_argument("--forms", action="store_true", help="also time CSV, Parquet and gzip")
     parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="keeps the generated logs")
     options = parser.parse_args()
-    log, out = generated_log(options.folder, options.rows), options.folder / "dataset"
+    log = generated_log(options.folder, options.rows)
+    out = options.folder / "dataset"
 
     def hotset(source, selection="frequency"):
         return source, [
@@ -92,7 +94,8 @@ def main():
     peer = statistics.median(run.seconds for run in results["Polars script"])
     for name, runs in results.items():
         times = [run.seconds for run in runs]
-        middle, peak = statistics.median(times), max(run.peak_gib for run in runs)
+        middle = statistics.median(times)
+        peak = max(run.peak_gib for run in runs)
         spread = f"{middle:.1f} ({min(times):.1f} to {max(times):.1f})"
         print(f"| {name} | {spread} | {options.rows / middle / 1e6:.2f}M | {peer / middle:.2f}x | {peak:.2f} GiB |")
 

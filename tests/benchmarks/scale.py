@@ -35,7 +35,8 @@ def tasks_finished(out):
 def watched(command, out):
     """A run, the most disk that its work folder took, and the tasks that it had finished after 80% of its time."""
     shutil.rmtree(out, ignore_errors=True)
-    seen, done = [(0.0, 0)], threading.Event()
+    seen = [(0.0, 0)]
+    done = threading.Event()
 
     def watch():
         while not done.wait(1):
@@ -54,7 +55,8 @@ def main():
     parser.add_argument("--memory", default="2GiB")
     parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="keeps the generated logs")
     options = parser.parse_args()
-    folder, out = options.folder, options.folder / "dataset"
+    folder = options.folder
+    out = options.folder / "dataset"
 
     def preprocess(log, *more):
         return [*HOTSET, "preprocess", log, "--out", out, "--holdout", "0", "--memory", options.memory, *more]

@@ -85,7 +85,7 @@ def draw_text(draw, schema):
 
 
 def draw_batch(draw, schema):
-    return LineBatch(schema, cells=draw.choice([1, 4000]), heap_bytes=draw.choice([64, 1 << 20]), skip_bad_rows=True)
+    return LineBatch(schema, cells=draw.choice([1, 4000]), heap_bytes=draw.choice([64, 1 << 20]), skip_bad_lines=True)
 
 
 def values_in(batch, slot):
@@ -127,7 +127,7 @@ def compare_text(draw, _):
         try:
             if found := parse_line(line.decode(errors="surrogateescape"), form, schema, pad_short_rows=pad):
                 samples.append(tuple(found[slot] for slot in slots))
-        except plain.BadRow as fault:
+        except plain.BadLine as fault:
             bad.append((number, fault.cause))
 
     batch = draw_batch(draw, schema)
@@ -149,7 +149,7 @@ def compare_parquet(draw, folder):
     for number, row in enumerate(rows, 1):
         try:
             samples.append(tuple(map(plain.read_value, (c.decode(errors="surrogateescape") for c in row), columns)))
-        except plain.BadRow as fault:
+        except plain.BadLine as fault:
             bad.append((number, fault.cause))
 
     arrays = [

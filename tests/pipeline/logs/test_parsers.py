@@ -52,7 +52,7 @@ def damaged(content, edits):
 
 
 def parse_tuned(content, form, schema, pad):
-    batch = LineBatch(schema, cells=1024, heap_bytes=1 << 20, skip_bad_rows=True)
+    batch = LineBatch(schema, cells=1024, heap_bytes=1 << 20, skip_bad_lines=True)
     assert not list(TextParser(form, batch, pad_short_rows=pad).parse(content + bytes(kernels.PADDING)))
     columns = {}
     for slot in (slot for slot in form.slots if slot >= 0):
@@ -74,7 +74,7 @@ def parse_plain(content, form, schema, pad):
     for number, line in enumerate(re.findall(rb"[^\n]*\n|[^\n]+", content), 1):
         try:
             rows.append(parse_line(line.decode(errors="surrogateescape"), form, schema, pad_short_rows=pad))
-        except plain.BadRow as fault:
+        except plain.BadLine as fault:
             rejected.append((number, fault.cause))
     return [row for row in rows if row is not None], rejected
 
@@ -121,7 +121,7 @@ def test_no_detectable_damage_gets_through(lines, index, edits):
     field = '( *({0}) *|" *({0}) *")'.format
     grammar = field(number) + rf"(\t{field(number)}){{13}}(\t{field(hexadecimal)}){{26}}\r?\n"
     content = damaged(lines[index].encode(), edits).replace(b"\n", b"") + b"\n"
-    batch = LineBatch(LogSchema.load("criteo"), cells=1024, heap_bytes=1 << 20, skip_bad_rows=True)
+    batch = LineBatch(LogSchema.load("criteo"), cells=1024, heap_bytes=1 << 20, skip_bad_lines=True)
     parser = TextParser(Form(slots=tuple(range(40)), notes=(), delimiter="\t"), batch, pad_short_rows=False)
     list(parser.parse(content + bytes(kernels.PADDING)))
     assert batch.samples + len(batch.rejected) == 1
