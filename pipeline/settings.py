@@ -102,10 +102,13 @@ def budget_text(hot_budget: str | int | None, target_hot_share: float | None) ->
 
 
 def parse_size(option: str, size: str | int, example: str = "4GiB") -> int:
-    match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?(?:b|([kmgt])(i?)b?)", str(size).strip().lower())
+    from dask.utils import parse_bytes  # here, so that `hotset --help` does not wait for Dask
+
+    match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?(b|[kmgt]i?b?)", str(size).strip().lower())
     if not match:
         raise SettingsError(f"{option} {size}: expected a size such as {example}.")
-    unit: int = (1024 if match[4] else 1000) ** " kmgt".index(match[3] or " ")
+    # Dask reads only the unit: it would take the number as a float, by which 4.1MB is a byte short.
+    unit: int = parse_bytes(match[3] or "b")
     return math.floor(Fraction(match[1] or match[2]) * unit)
 
 

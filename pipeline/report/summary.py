@@ -1,9 +1,13 @@
 """The report in words, for the terminal."""
 
+import io
+
 from hotset.pipeline.report.coverage import Coverage, Point
 from hotset.pipeline.units import format_bytes, format_share
 from hotset.schemas import layout
 from hotset.schemas.errors import printable
+
+_NO_WRAP = 10_000
 
 
 def headline(coverage: Coverage) -> str:
@@ -56,7 +60,14 @@ def _point(point: Point) -> list[str]:
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in (header, *rows)
-    )
+    """Plain text, whatever the terminal: names from a log are never taken for markup, nor wrapped."""
+    from rich.console import Console  # here, so that commands that print no table start sooner
+    from rich.table import Column, Table
+
+    columns = [Column(header[0]), *(Column(name, justify="right") for name in header[1:])]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    text = io.StringIO()
+    Console(file=text, width=_NO_WRAP, color_system=None, markup=False, emoji=False, force_jupyter=False).print(table)
+    return text.getvalue().rstrip("\n")

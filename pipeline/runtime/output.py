@@ -1,12 +1,13 @@
 """Where a dataset is built, and how it takes its place without harm to what was there."""
 
 import contextlib
-import fcntl
 import os
 import posixpath
 import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
+
+import filelock
 
 from hotset.pipeline.settings import fingerprint
 from hotset.schemas import layout, storage
@@ -26,22 +27,18 @@ def work_folder(out: str) -> str:
 def locked(folder: str, what: str) -> Iterator[None]:
     """Hold a local folder for this process alone. The lock dies with the process, and goes with an empty folder."""
     path = Path(folder, "lock")
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise DatasetError(f"Another run is writing {what}. Wait for it, or stop it.") from None
-            if not path.exists() or not os.path.samestat(path.stat(), os.fstat(file.fileno())):
-                continue  # its last holder removed it just now
-            try:
-                yield
-            finally:
-                path.unlink(missing_ok=True)
-                with contextlib.suppress(OSError):
-                    path.parent.rmdir()
-            return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(path, fallback_to_soft=False).acquire(blocking=False)
+    except filelock.Timeout:
+        raise DatasetError(f"Another run is writing {what}. Wait for it, or stop it.") from None
+    with held:
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)  # while it is held: filelock takes no lock on a file that is gone
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
 
 
 def finished_dataset(out: str, identity: str, *, overwrite: bool) -> Manifest | None:

@@ -90,7 +90,7 @@ def check_disk(needs: dict[str, int]) -> list[str]:
 
 
 def _memory_limit() -> int:
-    """`distributed.system` knows this too, but takes longer to import than a small run takes in all."""
+    """`distributed.system` reads only the root cgroup, so misses the limit of a Slurm job or a systemd unit."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     membership = Path("/proc/self/cgroup")
     for line in membership.read_text().splitlines() if membership.exists() else ():

@@ -100,8 +100,7 @@ class Runner:
         # Dask's threads start on the greatest keys. Large tasks go first, and those of like size in order.
         keys = [(root, f"{int(math.log(size + 1, 4)):02d}-{len(sizes) - n:09d}") for n, size in enumerate(sizes)]
         graph |= {key: (Stage.run, root, index) for index, key in enumerate(keys)}
-        self.progress.start(stage.name, sizes, unit)
-        done = self.executor.compute(graph, keys) if keys else []
-        self.progress.finish()
+        with self.progress.following(stage.name, sizes, unit):
+            done = self.executor.compute(graph, keys) if keys else []
         pa.default_memory_pool().release_unused()
         return done

@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import html.parser
 import re
 from dataclasses import replace
@@ -109,3 +110,11 @@ def test_the_page_stays_small_at_any_size(dataset):
     )
     assert len(page.encode()) < 2 * 10**6
     assert "200 coldest of 4,096 tables" in page
+
+
+def test_a_tables_name_stays_text_in_the_terminal(dataset):
+    report = Coverage.load(dataset)
+    name = "[bold]:smile: " + "wide " * 40 + "name"
+    coldest = min(report.tables, key=lambda table: table.hit_rate)
+    printed = gist(dataclasses.replace(report, tables=(dataclasses.replace(coldest, name=name),)), "dataset")
+    assert f"\n{name}  " in printed
