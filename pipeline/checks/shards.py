@@ -93,7 +93,8 @@ def _check_shard(audit: Audit, shard: Shard, window: Window) -> list[NDArray[Any
         sound &= audit.expect(within, shard.path, f"its column {column.name} has a value out of range")
         if column.table:
             cold |= array >= tables[column.table].hot_rows
-    wrong, other = (cold, "cold") if shard.kind == "hot" else (~cold, "hot")
+    wrong = cold if shard.kind == "hot" else ~cold
+    other = "cold" if shard.kind == "hot" else "hot"
     fault = f"{wrong.sum():,} {other} samples are in this {shard.kind} shard, first row {row_numbers[wrong.argmax()]}"
     audit.expect(not wrong.any(), shard.path, fault)
     return arrays if sound else None
