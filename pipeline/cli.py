@@ -26,10 +26,10 @@ TargetHotShare = Annotated[
     Option(metavar="SHARE", help="Instead, find the smallest budget that makes this share of samples hot."),
 ]
 OnBadRow = Annotated[
-    str, Option(metavar="error|skip", help="`skip` saves bad rows, with their reasons, beside the report.")
+    str, Option(metavar="error|skip", help="`skip` saves bad lines, with their reasons, beside the report.")
 ]
 MaxBadShare = Annotated[
-    str | None, Option(metavar="SHARE", help="Fail if `skip` would set aside more of the rows, such as 0.01.")
+    str | None, Option(metavar="SHARE", help="Fail if `skip` would set aside more of the lines, such as 0.01.")
 ]
 PadShortRows = Annotated[bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
