@@ -7,23 +7,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hotset.pipeline.exporting import export
-    from hotset.pipeline.preprocessing import preprocess
+    from hotset.pipeline.commands.apply import apply
+    from hotset.pipeline.commands.export import export
+    from hotset.pipeline.commands.preprocess import preprocess
+    from hotset.pipeline.commands.rebudget import rebudget
+    from hotset.pipeline.commands.synth import synth
+    from hotset.pipeline.commands.verify import verify
     from hotset.pipeline.report.coverage import Coverage
-    from hotset.pipeline.reworking import apply, rebudget
-    from hotset.pipeline.synthesis import synth
-    from hotset.pipeline.verifying import verify
 
 __all__ = ["Coverage", "apply", "export", "preprocess", "rebudget", "synth", "verify"]
 
 _MODULES = {
     "Coverage": "report.coverage",
-    "apply": "reworking",
-    "export": "exporting",
-    "preprocess": "preprocessing",
-    "rebudget": "reworking",
-    "synth": "synthesis",
-    "verify": "verifying",
+    "apply": "commands.apply",
+    "export": "commands.export",
+    "preprocess": "commands.preprocess",
+    "rebudget": "commands.rebudget",
+    "synth": "commands.synth",
+    "verify": "commands.verify",
 }
 
 

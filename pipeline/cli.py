@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from hotset import pipeline
+from hotset.pipeline import policies
 from hotset.pipeline.report.summary import gist, summarize
 from hotset.schemas.errors import HotsetError, printable
 
@@ -25,10 +26,10 @@ TargetHotShare = Annotated[
     Option(metavar="SHARE", help="Instead, find the smallest budget that makes this share of samples hot."),
 ]
 OnBadRow = Annotated[
-    str, Option(metavar="error|skip", help="`skip` saves bad rows, with their reasons, beside the report.")
+    str, Option(metavar="error|skip", help="`skip` saves bad lines, with their reasons, beside the report.")
 ]
 MaxBadShare = Annotated[
-    str | None, Option(metavar="SHARE", help="Fail if `skip` would set aside more of the rows, such as 0.01.")
+    str | None, Option(metavar="SHARE", help="Fail if `skip` would set aside more of the lines, such as 0.01.")
 ]
 PadShortRows = Annotated[bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
@@ -69,7 +70,9 @@ def preprocess(
     hot_budget: HotBudget = None,
     target_hot_share: TargetHotShare = None,
     embedding_dim: Annotated[int, Option(metavar="N", help="A row takes 4 bytes for each dimension.")] = 16,
-    selection: Annotated[str, Option(metavar="samples|frequency|fae", help="How hot rows are picked.")] = "samples",
+    selection: Annotated[
+        str, Option(metavar="|".join(policies.names()), help="How hot rows are picked.")
+    ] = policies.DEFAULT,
     holdout: Annotated[
         str | None,
         Option(

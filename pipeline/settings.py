@@ -18,13 +18,13 @@ from hotset.schemas.manifest import Manifest
 
 DEFAULT_BUDGET = "256MiB"
 DEFAULT_HOLDOUT = "1/7"
-SELECTIONS = ("samples", "frequency", "fae")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """`holdout` is a share of the rows, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
+class DatasetSettings:
+    """`holdout` is a share of the lines, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
 
+    `selection` is checked where its policy is looked up.
     A new field needs a default that means what was done without it: stored datasets then stay up to date.
     """
 
@@ -41,7 +41,6 @@ class Settings:
     seed: int
 
     def __post_init__(self) -> None:
-        check_choice("--selection", self.selection, SELECTIONS)
         check_choice("--on-bad-row", self.on_bad_row, ("error", "skip"))
         check_at_least("--embedding-dim", self.embedding_dim, 1)
         check_at_least("--min-count", self.min_count, 1)
@@ -56,7 +55,7 @@ class Settings:
             raise SettingsError(f"--target-hot-share is a share above 0 and up to 1, not {self.target_hot_share}.")
 
     @classmethod
-    def of(cls, manifest: Manifest, dataset: str) -> "Settings":
+    def of(cls, manifest: Manifest, dataset: str) -> "DatasetSettings":
         try:
             return records.restore(cls, manifest.settings, "settings")
         except (ValueError, SettingsError) as error:
@@ -103,10 +102,13 @@ def budget_text(hot_budget: str | int | None, target_hot_share: float | None) ->
 
 
 def parse_size(option: str, size: str | int, example: str = "4GiB") -> int:
-    match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?(?:b|([kmgt])(i?)b?)", str(size).strip().lower())
+    from dask.utils import parse_bytes  # here, so that `hotset --help` does not wait for Dask
+
+    match = re.fullmatch(r"(\d+)|(\d*\.?\d+) ?(b|[kmgt]i?b?)", str(size).strip().lower())
     if not match:
         raise SettingsError(f"{option} {size}: expected a size such as {example}.")
-    unit: int = (1024 if match[4] else 1000) ** " kmgt".index(match[3] or " ")
+    # Dask reads only the unit: it would take the number as a float, by which 4.1MB is a byte short.
+    unit: int = parse_bytes(match[3] or "b")
     return math.floor(Fraction(match[1] or match[2]) * unit)
 
 
@@ -120,7 +122,7 @@ def parse_share(share: object) -> Fraction | None:
 
 
 def bad_share_ceiling(max_bad_share: float | str | None, on_bad_row: str) -> Fraction | None:
-    """It can stop a run but never changes a result, so it is not among the `Settings`."""
+    """It can stop a run but never changes a result, so it is not among the `DatasetSettings`."""
     if max_bad_share is None:
         return None
     share = parse_share(max_bad_share)

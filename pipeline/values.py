@@ -11,7 +11,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline.jit import inlined, kernel
-from hotset.pipeline.reading import plain
 from hotset.schemas.logs import LogColumn
 from hotset.schemas.shards import as_arrow, as_numpy
 
@@ -23,8 +22,13 @@ BUCKETS = 1024
 
 TEXT_BYTES_PER_WEIGHT = 16
 
+MISSING_KEY = 0xFFF8_5EED_0000_0001
+"""Stands for a missing value among 64-bit keys. As a float it is a NaN, so no number collides with it."""
+
+SIGN_BIT = 1 << 63
+
 U = np.uint64
-_MISSING = U(plain.MISSING_KEY)
+_MISSING = U(MISSING_KEY)
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
@@ -37,9 +41,12 @@ def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
     if not isinstance(values, np.ndarray):
         encoded = pa.concat_arrays([texts_from(np.zeros(2, np.int64), b""), values]).dictionary_encode()
         return encoded.dictionary[1:], encoded.indices.to_numpy()[1:].view(np.uint32)
-    codes, distinct = np.empty(len(values), np.uint32), np.empty(len(values) + 1, np.uint64)
+    codes = np.empty(len(values), np.uint32)
+    distinct = np.empty(len(values) + 1, np.uint64)
     distinct[0] = _MISSING
-    done, found, bits = 0, 1, 14
+    done = 0
+    found = 1
+    bits = 14
     while done < len(values):
         done, found = _factorize(values, done, codes, distinct, found, np.zeros(1 << bits, np.uint32), bits)
         # Grow as if new values will keep coming at the rate so far, but by steps that stay in the cache.
@@ -96,7 +103,8 @@ def by_bucket(values: Values) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
 
 def group_by(groups: NDArray[Any], count: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
     """A stable counting sort: its order, and where each of `count` groups starts and the last one ends."""
-    order, starts = np.empty(len(groups), np.intp), np.zeros(count + 2, np.int64)
+    order = np.empty(len(groups), np.intp)
+    starts = np.zeros(count + 2, np.int64)
     _group_by(groups.astype(np.uint32, copy=False), order, starts)
     return order, starts[:-1]
 
@@ -133,7 +141,8 @@ def text_buffers(texts: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]
     _, offset_buffer, text = texts.buffers()
     wide = pa.types.is_large_string(texts.type) or pa.types.is_large_binary(texts.type)
     offsets: NDArray[Any] = np.frombuffer(offset_buffer, np.int64 if wide else np.int32, texts.offset + len(texts) + 1)
-    first, last = offsets[texts.offset], offsets[-1]
+    first = offsets[texts.offset]
+    last = offsets[-1]
     return offsets[texts.offset :] - np.int64(first), np.frombuffer(text or b"", np.uint8)[first:last]
 
 
@@ -163,7 +172,7 @@ def spell(values: Values, column: LogColumn) -> pa.Array:
     if column.type == "string":
         return values
     if column.type == "integer":
-        return as_arrow((values ^ U(plain.SIGN_BIT)).view(np.int64)).cast(pa.large_string())
+        return as_arrow((values ^ U(SIGN_BIT)).view(np.int64)).cast(pa.large_string())
     text = np.empty((len(values), column.digits), np.uint8)
     _spell_hex(values, text)
     return texts_from(np.arange(len(values) + 1) * column.digits, text.reshape(-1))
@@ -193,4 +202,4 @@ def running_weight(values: Values) -> NDArray[np.int64]:
 
 def integer_keys(texts: pa.Array) -> NDArray[np.uint64]:
     """The inverse of `spell` for integers."""
-    return as_numpy(texts.cast(pa.int64())).view(np.uint64) ^ U(plain.SIGN_BIT)
+    return as_numpy(texts.cast(pa.int64())).view(np.uint64) ^ U(SIGN_BIT)

@@ -1,20 +1,24 @@
-"""The last steps of every command that makes a dataset: shards, the report, and then the manifest."""
+"""Publish: the report's files, then the manifest, and then the dataset takes its place."""
 
+from hotset.pipeline.data.samples import Samples
+from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.report.card import render_card
-from hotset.pipeline.report.coverage import Point
-from hotset.pipeline.report.figures import Figures
+from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.page import render_page
-from hotset.pipeline.runtime.run import Run
-from hotset.pipeline.stages.write import write_shards
+from hotset.pipeline.runtime.build import Build
+from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas import layout, records, storage
-from hotset.schemas.manifest import Manifest, Table
+from hotset.schemas.manifest import Manifest, Shard, Table
 
 
-def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], clipped: dict[str, int]) -> Manifest:
-    samples, vocabulary = figures.samples, figures.vocabulary
-    table_rows = dict(zip(vocabulary.tables, vocabulary.table_rows, strict=True))
-    shards, tallies = write_shards(run, samples, figures.yardstick, table_rows)
-    coverage = figures.coverage(run.dataset, tallies, frequency_curve, clipped)
+def publish(
+    build: Build,
+    vocabulary: Vocabulary,
+    samples: Samples,
+    shards: tuple[Shard, ...],
+    coverage: Coverage,
+    settings: DatasetSettings,
+) -> Manifest:
     manifest = Manifest(
         columns=samples.columns,
         tables=tuple(Table(table.name, table.rows, table.hot_rows) for table in coverage.tables),
@@ -24,8 +28,8 @@ def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], c
         shards=shards,
         vocabulary=vocabulary.parts,
         inputs=samples.inputs,
-        settings=figures.settings.as_json(),
-        fingerprint=run.identity,
+        settings=settings.as_json(),
+        fingerprint=build.identity,
     )
     texts = {
         layout.COVERAGE_JSON: records.dumps(coverage, indent=1) + "\n",
@@ -33,5 +37,5 @@ def publish(run: Run, figures: Figures, *, frequency_curve: tuple[Point, ...], c
         layout.CARD: render_card(manifest, coverage),
     }
     for path, text in texts.items():
-        storage.write(f"{run.dataset}/{path}", text.encode(errors="replace"))
-    return run.publish(manifest)
+        storage.write(f"{build.dataset}/{path}", text.encode(errors="replace"))
+    return build.publish(manifest)

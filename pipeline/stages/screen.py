@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 
-from hotset.pipeline.reading.sources import place
-from hotset.pipeline.runtime.run import Run
-from hotset.pipeline.stages.chunks import Chunk, ParsedLog
+from hotset.pipeline.data.chunks import Chunk, ParsedLog
+from hotset.pipeline.logs.sources import place
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.units import format_share
 from hotset.schemas import layout
 from hotset.schemas.errors import InputError
@@ -18,7 +18,7 @@ _MANY_LINES = 100
 """One log among others is warned of only if it loses this many."""
 
 
-def screen(run: Run, log: ParsedLog, max_bad_share: Fraction | None) -> None:
+def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None:
     by_input = {name: list(chunks) for name, chunks in itertools.groupby(log.chunks, lambda chunk: chunk.source)}
     if log.labelled:
         label = log.schema.columns[log.schema.slots("label")[0]].name
@@ -30,12 +30,12 @@ def screen(run: Run, log: ParsedLog, max_bad_share: Fraction | None) -> None:
         raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.chunks)}")
     if _bad_share(log.inputs) > _WARNING_SHARE:
         cause = _commonest_cause(log, log.chunks)
-        run.progress.warn(f"Warning: {_loss(log.inputs)} are bad, and were set aside. {cause}")
+        build.progress.warn(f"Warning: {_loss(log.inputs)} are bad, and were set aside. {cause}")
         return
     worst = max(log.inputs, key=lambda source: _bad_share([source]) * (source.rejected >= _MANY_LINES))
     if worst.rejected >= _MANY_LINES and _bad_share([worst]) > _WARNING_SHARE:
         cause = _commonest_cause(log, by_input[worst.path])
-        run.progress.warn(f"Warning: {_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
+        build.progress.warn(f"Warning: {_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
 
 
 def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fraction | None) -> None:
@@ -47,7 +47,7 @@ def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fracti
 def _refuse_one_label(log: ParsedLog, chunks: Sequence[Chunk], name: str) -> None:
     samples = sum(chunk.samples for chunk in chunks)
     clicks = sum(chunk.clicks for chunk in chunks)
-    bad = sum(chunk.rows for chunk in chunks) - samples
+    bad = sum(chunk.numbered_lines for chunk in chunks) - samples
     if bad and clicks in (0, samples):
         raise InputError(
             f"Setting aside {bad:,} bad row{'s' * (bad > 1)} of {name} leaves only the label {int(clicks > 0)}, so a "
@@ -61,8 +61,8 @@ def _bad_share(inputs: Sequence[Input]) -> Fraction:
 
 def _loss(inputs: Sequence[Input]) -> str:
     bad = sum(source.rejected for source in inputs)
-    rows = sum(source.rows for source in inputs)
-    return f"{bad:,} of {rows:,} rows ({format_share(bad / rows)})"
+    lines = sum(source.rows for source in inputs)
+    return f"{bad:,} of {lines:,} rows ({format_share(bad / lines)})"
 
 
 def _over_the_ceiling(inputs: Sequence[Input], max_bad_share: Fraction) -> str:

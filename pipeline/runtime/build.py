@@ -1,0 +1,190 @@
+"""One attempt at a dataset: an executor, a scratch folder and the folder being filled, for stages to work with."""
+
+import contextlib
+import errno
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from hotset.pipeline.runtime import output, receipts, resources
+from hotset.pipeline.runtime.resources import Geometry, Resources
+from hotset.pipeline.runtime.runner import Runner
+from hotset.pipeline.runtime.versions import versions
+from hotset.pipeline.settings import fingerprint
+from hotset.pipeline.units import format_bytes
+from hotset.schemas import storage
+from hotset.schemas.errors import HotsetError, SettingsError, StoreError
+from hotset.schemas.manifest import Manifest
+from hotset.schemas.outputs import check_outside_datasets
+
+
+class Build(Runner):
+    """Stages write to `dataset` and `scratch`, whose names hold a fingerprint of all that they depend on.
+
+    Each input file is parsed into a folder of its own, which outlives a change of budget or of another file.
+    """
+
+    scratch: str
+
+    def __init__(self, options: Resources, out: str, identity: str, log_identities: Sequence[str]) -> None:
+        super().__init__(options)
+        self.out = out
+        self.identity = identity
+        self.geometry = resources.GEOMETRY
+        self.finished: Manifest | None = None
+        self.scratch_root = _scratch_root(options, out)
+        self.log_folders = [output.run_folder(self.scratch_root, log, versions()) for log in log_identities]
+        self.scratch = output.run_folder(self.scratch_root, identity, log_identities, versions())
+        self.dataset = output.run_folder(output.work_folder(out), self.scratch) if storage.is_local(out) else out
+        self._geometry_folder = output.run_folder(self.scratch_root, "geometry")
+        self._thread_bytes = (options.memory_bytes - resources.PROCESS_BYTES) // self.executor.threads
+
+    def prepare(self, reads: Sequence[str]) -> None:
+        parsed = [folder for folder in self.log_folders if os.path.exists(folder)]
+        output.keep_only(self.scratch_root, [self.scratch, *parsed, *([self._geometry_folder] if parsed else [])])
+        output.keep_only(output.work_folder(self.out), [self.dataset])
+        if storage.is_local(self.out):
+            os.makedirs(self.dataset, exist_ok=True)
+        if self.options.scheduler:
+            self._connect(self.options.scheduler, reads)
+
+    def size_up(self, *, cells: int, scratch_bytes: int, dataset_bytes: int) -> None:
+        """Settle the geometry, which then holds until the run is finished, and check the disk."""
+        location = f"{self._geometry_folder}/geometry.json"
+        earlier = receipts.load(location, Geometry)
+        self.geometry = earlier.result if earlier else self.geometry.scaled(cells, self._thread_bytes)
+        self.basis = fingerprint(self.basis, self.geometry)
+        if self.options.scheduler:
+            self._fit_cluster()
+        elif threads := self.options.threads(self.geometry.scale):
+            self.executor.threads = threads
+        else:
+            raise SettingsError(self._too_small(resources.PROCESS_BYTES, "--memory"))
+        receipts.save(location, self.geometry, files={})
+        workers = f"{self.executor.threads} thread{'s' * (self.executor.threads > 1)}"
+        self.progress.note(
+            f"Working with {workers}. Expect a dataset of about {format_bytes(dataset_bytes)}, "
+            f"and {format_bytes(scratch_bytes)} in {self.scratch_root} meanwhile."
+        )
+        for warning in resources.check_disk({self.scratch_root: scratch_bytes, self.dataset: dataset_bytes}):
+            self.progress.note(warning)
+
+    def claim(self) -> None:
+        """Call before the first write to `dataset`."""
+        if not storage.is_local(self.out):
+            output.claim(self.out, self.identity)
+
+    def publish(self, manifest: Manifest) -> Manifest:
+        output.seal(self.dataset, manifest)
+        if storage.is_local(self.out):
+            output.swap(self.dataset, self.out)
+        self.clean_up()
+        return manifest
+
+    @property
+    def has_work(self) -> bool:
+        """Whether anything is worth keeping for the next attempt."""
+        files = [*storage.list_files(self.scratch_root), *storage.list_files(self.dataset)]
+        return any(name.endswith((".spill", ".parquet")) for name in files)
+
+    def clean_up(self) -> None:
+        output.keep_only(output.work_folder(self.out), [])
+        if storage.is_local(self.scratch_root):
+            output.keep_only(self.scratch_root, [])
+        else:
+            storage.remove_folder(self.scratch_root)
+
+    def _connect(self, address: str, reads: Sequence[str]) -> None:
+        from hotset.pipeline.runtime.cluster import Cluster  # slow to import
+
+        self.executor = cluster = Cluster(address, self.progress)
+        cluster.check_sees([self.scratch, self.dataset] if storage.is_local(self.out) else [self.scratch], reads)
+        limits = [cluster.thread_memory, self.options.memory_bytes // cluster.threads if self.options.memory else None]
+        self._thread_bytes = min((limit for limit in limits if limit is not None), default=resources.THREAD_BYTES)
+        self._fit_cluster()
+
+    def _fit_cluster(self) -> None:
+        if self._thread_bytes < resources.THREAD_BYTES * self.geometry.scale:
+            raise SettingsError(
+                f"{self._too_small(0, 'the share of each worker thread')} Dask pauses a worker at 80% of its "
+                f"--memory-limit, and its process takes {resources.PROCESS_BYTES >> 20}MiB of that. Raise the limit, "
+                "and --memory if given, or start workers with fewer threads."
+            )
+
+    def _too_small(self, overhead: int, what: str) -> str:
+        need = f"{(overhead + resources.THREAD_BYTES * self.geometry.scale) >> 20}MiB"
+        why = f" to go on with the work in {self.scratch_root}" if self.geometry.scale > 1 else ""
+        return f"Too little memory: {what} must be at least {need}{why}."
+
+
+@contextlib.contextmanager
+def start_build(
+    out: storage.PathLike,
+    options: Resources,
+    *,
+    identity: str,
+    log_identities: Sequence[str] = (),
+    reads: Sequence[str],
+    overwrite: bool,
+) -> Iterator[Build]:
+    """Lock the output and set up. If the dataset asked for is already there, it is the build's `finished`."""
+    if not os.fspath(out):
+        raise SettingsError("--out is empty.")
+    out = storage.locate(out)
+    build = Build(options, storage.resolve(out), identity, log_identities)
+    with _plain_failures(out), contextlib.ExitStack() as stack:
+        check_outside_datasets(out)
+        if options.scratch is not None:
+            check_outside_datasets(options.scratch, "--scratch")
+        if storage.is_local(out):
+            output.check_replaceable(build.out)
+            stack.enter_context(output.locked(output.work_folder(build.out), out))
+            output.finish_swap(build.out)
+        build.finished = output.finished_dataset(build.out, identity, overwrite=overwrite)
+        if storage.is_local(build.scratch_root):
+            stack.enter_context(output.locked(build.scratch_root, out))
+        if build.finished:
+            build.progress.note(f"{out} is up to date.")
+            build.clean_up()
+            yield build
+            return
+        try:
+            build.prepare(reads)
+            yield build
+        except HotsetError as error:
+            if not isinstance(error, StoreError) and not build.has_work:
+                build.clean_up()
+            raise
+        except KeyboardInterrupt:
+            build.progress.note("Stopped. Finished work is kept, and the same command goes on from it.")
+            raise
+        finally:
+            build.executor.close()
+
+
+def _scratch_root(options: Resources, out: str) -> str:
+    own = f".hotset-{fingerprint(out)[:16]}"  # hidden, so that it is never taken for input
+    if options.scratch is not None:
+        scratch = storage.locate(options.scratch)
+        if f"{scratch}/".startswith(f"{out}/"):
+            raise SettingsError(f"--scratch {scratch} is inside --out. Put it elsewhere.")
+        return f"{scratch}/{own}"
+    if storage.is_local(out):
+        return f"{output.work_folder(out)}/scratch"
+    if not options.scheduler:
+        return f"{tempfile.gettempdir()}/{own}"
+    if out.count("/") < 3:
+        raise SettingsError(f"There is no place beside {out} for scratch files. Name one with --scratch.")
+    return output.work_folder(out)
+
+
+@contextlib.contextmanager
+def _plain_failures(out: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        raise StoreError(f"{error} Finished work is kept, and the same command goes on from it.") from error
+    except OSError as error:
+        cause = "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "A file operation failed"
+        way_out = "Finished work is kept: mend that, and run the same command again."
+        raise HotsetError(f"{cause} in the run for {out}: {error}. {way_out}") from error
