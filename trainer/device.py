@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from hotset.trainer.errors import RunError
+from hotset.trainer.memory import recycled
 
 T = TypeVar("T")
 
@@ -200,7 +201,7 @@ class Link:
     def host_buffer(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """Pinned memory. torch recycles it, but not before the copies that use it are done."""
         if self._side is None:
-            return torch.empty(shape, dtype=dtype)
+            return torch.from_numpy(recycled(shape, str(dtype).removeprefix("torch.")))
         with torch.cuda.device(self.device):
             return torch.empty(shape, dtype=dtype, pin_memory=True)
 

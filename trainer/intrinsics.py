@@ -3,9 +3,11 @@
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
 
@@ -62,10 +64,16 @@ def dot_lanes(_: Any, target: Any, left: Any, right: Any, right_stride: Any, ter
 
 
 @compiled
-def prefetch(address: int, size: int) -> None:
+def prefetch(address: Any, size: int) -> None:
     """Ask for the cache lines of `size` bytes, so that many scattered ones are on their way at once."""
     for line in range(address // _LINE_BYTES, (address + size - 1) // _LINE_BYTES + 1):
         _prefetch_line(line * _LINE_BYTES)
+
+
+@compiled
+def prefetch_row(array: NDArray[Any], index: Any) -> None:
+    """`index` may lie past the end."""
+    prefetch(np.int64(array.ctypes.data) + index * array.strides[0], array.strides[0])
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -75,7 +83,9 @@ def _prefetch_line(_: Any, address: Any) -> Any:
         number = cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
         instruction = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        for_reading, keep_near, data = number(0), number(3), number(1)
-        builder.call(instruction, [builder.inttoptr(arguments[0], pointer), for_reading, keep_near, data])
+        for_reading = number(0)
+        into_l2 = number(2)  # which can have more lines on their way than L1
+        data = number(1)
+        builder.call(instruction, [builder.inttoptr(arguments[0], pointer), for_reading, into_l2, data])
 
     return numba.void(numba.int64), generate

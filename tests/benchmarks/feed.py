@@ -2,11 +2,13 @@
 
     python -m tests.benchmarks.feed [--samples N] [--against CHECKOUT]
 
-The tables have Kaggle's sizes and a 256 MiB hot set, and need 5 GB of host memory. `--against` names another
-version's checkout, whose `prefetch` is timed too. The programs take turns, each run in a process of its own, and a
-figure is the median of its runs. A run's first epoch, which loads the kernels, is off the clock.
+The tables have Kaggle's sizes and a 256 MiB hot set, and need 5 GB of host memory for each program. `--against`
+names another version's checkout, whose `prefetch` is timed too. Each program has a process of its own, and they
+take turns, an epoch at a time. A figure is the median of its epochs, after one that is off the clock.
 """
 
+import contextlib
+import itertools
 import os
 import statistics
 import subprocess
@@ -18,6 +20,7 @@ from typing import Annotated
 from unittest import mock
 
 import numpy as np
+import torch
 import typer
 
 from hotset.trainer import HotEmbedding, Settings, ShardReader, fit
@@ -27,19 +30,20 @@ BATCH_SIZE = 1024
 
 
 def prefetch(dataset, device):
-    """Samples a second, the main thread's CPU seconds for a batch, and the share skipped. Uses public names alone."""
+    """For each epoch: samples a second, the main thread's CPU seconds for a batch, and the share skipped."""
     reader = ShardReader(dataset, batch_size=BATCH_SIZE, order="mixed")
     embedding = HotEmbedding(reader.manifest, device=device)
-    for epoch in range(2):
+    for epoch in itertools.count():
         reader.set_epoch(epoch)
         start = time.perf_counter()
         busy = time.thread_time()
         samples = sum(map(len, embedding.prefetch(reader)))
-    return samples / (time.perf_counter() - start), (time.thread_time() - busy) / len(reader), 0
+        yield samples / (time.perf_counter() - start), (time.thread_time() - busy) / len(reader), 0
 
 
 def fit_with_skipping(dataset, device):
     """Only a step counts the uses of rows. So each snapshot is told those of a tenth of the data instead."""
+    # Imported here, since another version may lack them.
     from hotset.trainer.embedding.numbering import Numbering
     from hotset.trainer.skipping.drift import Drift
     from hotset.trainer.training.loop import Loop
@@ -56,6 +60,11 @@ def fit_with_skipping(dataset, device):
 
     busy = []
     train = Loop.train
+    measure = Drift.measure
+
+    def measure_as_if_used(drift, **options):
+        drift._tables.on_device.uses[:-1].copy_(torch.from_numpy(uses))
+        return measure(drift, **options)
 
     def timed(loop, **options):
         start = time.thread_time()
@@ -65,27 +74,39 @@ def fit_with_skipping(dataset, device):
     with (
         tempfile.TemporaryDirectory() as run,
         mock.patch.multiple(Step, __call__=lambda step, batch: None),
-        mock.patch.object(Drift, "uses", side_effect=uses.copy),
+        mock.patch.object(Drift, "measure", measure_as_if_used),
         mock.patch.object(TrainingState, "save"),
         mock.patch.object(Loop, "train", timed),
     ):
-        for _ in range(2):
+        while True:
             metrics = fit(dataset, run, settings)
-    samples = metrics["samples_trained"] + metrics["samples_skipped"]
-    return metrics["samples_per_second"], busy[-1] * BATCH_SIZE / samples, metrics["samples_skipped"] / samples
+            skipped = metrics["samples_skipped"]
+            samples = metrics["samples_trained"] + skipped
+            yield metrics["samples_per_second"], busy[-1] * BATCH_SIZE / samples, skipped / samples
 
 
-def in_checkout(checkout, program, dataset, device):
-    call = f"from tests.benchmarks.feed import {program.__name__} as program; print(*program(*sys.argv[1:]))"
+def serve(program, dataset, device):
+    """Run an epoch for each line of input."""
+    for _, figures in zip(sys.stdin, globals()[program](dataset, device), strict=False):
+        print(*figures, flush=True)
+
+
+def launch(checkout, program, dataset, device):
+    call = "import sys; from tests.benchmarks.feed import serve; serve(*sys.argv[1:])"
     environment = {**os.environ, "PYTHONPATH": f"{checkout.resolve() / '.src'}{os.pathsep}{ROOT}"}
-    printed = subprocess.check_output([sys.executable, "-c", f"import sys; {call}", dataset, device], env=environment)
-    return [float(figure) for figure in printed.split()]
+    command = [sys.executable, "-c", call, program.__name__, dataset, device]
+    return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def epoch_of(process):
+    print(file=process.stdin, flush=True)
+    return [float(figure) for figure in process.stdout.readline().split()]
 
 
 def main(
     samples: int = 20_000_000,
     against: Path | None = None,
-    repeats: int = 3,
+    repeats: int = 7,
     device: str = "auto",
     scale: float = 1.0,
     folder: Annotated[Path | None, typer.Option(help="Keeps the generated shards for the next run.")] = None,
@@ -95,9 +116,10 @@ def main(
     programs = {"`prefetch`": (ROOT, prefetch), "`fit`, default skipping": (ROOT, fit_with_skipping)}
     if against:
         programs[f"`prefetch` of {against.name}"] = (against, prefetch)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         dataset = kaggle_like(folder or scratch, samples, scale=scale)
-        turns = [[in_checkout(*program, dataset, device) for program in programs.values()] for _ in range(repeats)]
+        processes = [stack.enter_context(launch(*program, dataset, device)) for program in programs.values()]
+        _, *turns = [[epoch_of(process) for process in processes] for _ in range(repeats + 1)]
     print("| Program | Million samples/s | Main thread, µs for 1,024 samples | Skipped |\n|---|--:|--:|--:|")
     for name, runs in zip(programs, zip(*turns, strict=True), strict=True):
         rate, busy, skipped = map(statistics.median, zip(*runs, strict=True))

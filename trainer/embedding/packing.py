@@ -8,10 +8,14 @@ from torch import Tensor
 
 from hotset.schemas import DatasetError
 from hotset.schemas.compiling import compiled
+from hotset.trainer import intrinsics
 from hotset.trainer.embedding.numbering import Ranges, is_below
 from hotset.trainer.embedding.tables import Tables
+from hotset.trainer.memory import recycled
 from hotset.trainer.reader.batch import Batch, as_floats
 from hotset.trainer.reader.window import Window
+
+_AHEAD_SAMPLES = 24
 
 
 @dataclass(frozen=True)
@@ -57,13 +61,15 @@ def pack(window: Window, tables: Tables) -> Packed:
     def pack_piece(piece: Batch, numbers: slice) -> NDArray[np.int64]:
         numbering.check_shape(piece.ids)
         floats = (as_floats(piece.dense), as_floats(piece.labels), as_floats(piece.weights))
-        cold, valid = _pack(piece.ids, *floats, numbering.by_column, places[numbers], slots.numpy(), values.numpy())
+        cold = recycled((piece.ids.size, 2), np.int64)
+        outputs = (slots.numpy(), values.numpy(), cold)
+        count, valid = _pack(piece.ids, *floats, numbering.by_column, places[numbers], *outputs)
         if not valid:
             numbering.check(piece.ids)
-        return cold
+        return cold[:count]
 
-    cold = np.concatenate([np.empty(0, np.int64), *window.in_parallel(pack_piece)])
-    return Packed(window, slots, values, cold_places=cold[0::2].copy(), cold_rows=cold[1::2].copy())
+    cold = np.concatenate([np.empty((0, 2), np.int64), *window.in_parallel(pack_piece)])
+    return Packed(window, slots, values, cold_places=cold[:, 0].copy(), cold_rows=cold[:, 1].copy())
 
 
 @compiled
@@ -76,17 +82,23 @@ def _pack(
     places: NDArray[np.int64],
     slots: NDArray[np.integer],
     values: NDArray[np.float32],
-) -> tuple[NDArray[np.int64], bool]:
-    """Returns each cold lookup's place and row in turn, and whether all ids are their tables'."""
-    sizes, hot_sizes, hot_offsets, cold_offsets = ranges
+    cold: NDArray[np.int64],
+) -> tuple[int, bool]:
+    """`cold` gets each cold lookup's place and row. Returns their number, and whether all ids are their tables'."""
+    sizes, _, hot_offsets, cold_offsets = ranges
+    hot_sizes = ranges.hot_sizes.astype(np.int32)  # as wide as the ids, so that more fit in a vector
     columns = ids.shape[1]
     dense_columns = dense.shape[1]
-    cold = [np.int64(0)] * 0
+    count = 0
     valid = True
     for sample in range(len(ids)):
+        intrinsics.prefetch_row(ids, sample + _AHEAD_SAMPLES)
+        intrinsics.prefetch_row(dense, sample + _AHEAD_SAMPLES)
         place = places[sample]
         if place < 0:
             continue
+        intrinsics.prefetch_row(slots, place + _AHEAD_SAMPLES)
+        intrinsics.prefetch_row(values, place + _AHEAD_SAMPLES)
         all_hot = True
         for c in range(columns):
             slots[place, c] = ids[sample, c] + hot_offsets[c]
@@ -97,11 +109,13 @@ def _pack(
         values[place, dense_columns + 1] = weights[sample] if len(weights) else 1
         if all_hot:
             continue
-        for c in range(columns):
-            if not is_below(ids[sample, c], hot_sizes[c]):
-                valid &= is_below(ids[sample, c], sizes[c])
-                row = ids[sample, c] + cold_offsets[c]
-                slots[place, c] = row
-                cold.append(place * columns + c)
-                cold.append(row)
-    return np.array(cold), valid
+        first = count
+        for c in range(columns):  # no branch here could be predicted, so a hot lookup is noted and written over
+            cold[count, 0] = c
+            count += not is_below(ids[sample, c], hot_sizes[c])
+        for lookup in range(first, count):
+            c = cold[lookup, 0]
+            valid &= is_below(ids[sample, c], sizes[c])
+            slots[place, c] = cold[lookup, 1] = ids[sample, c] + cold_offsets[c]
+            cold[lookup, 0] = place * columns + c
+    return count, valid

@@ -56,7 +56,7 @@ class Tables:
         self.slot_type = torch.int32 if 2 * numbering.rows < 1 << 31 else torch.int64
         self.link = devices.Link(device)
         self._choose = functools.partial(choice.choose, kernels, rule=optimizer.rule, dim=dim, columns=None)
-        self._kernels = self._choose(device, tell=warnings.warn)
+        self.kernels = self._choose(device, tell=warnings.warn)
 
         hot = numbering.hot_rows
         capacity = min(staging_rows, numbering.rows - hot) if placement == "staged" else 0
@@ -86,12 +86,19 @@ class Tables:
             rows, uses=rows.uses.new_zeros(entries), frozen=rows.frozen.new_zeros(entries)
         )
 
+    def hot_on_device(self) -> Rows:
+        """The device's rows, with all hot ones current in any phase."""
+        if self.replica and not self.replica.is_current:
+            self.replica.set_phase(True)
+            self.replica.set_phase(False)
+        return self.on_device
+
     def update_slots(self, slots: Tensor, gradients: Tensor) -> None:
         """Apply a gradient for each lookup of a slot on the device."""
         lr = self.optimizer.lr_on(self.device)
         gradients = gradients.reshape(-1, self.dim).contiguous()
         with devices.current(self.device):
-            self._kernels.update_rows(self.optimizer.rule, self.on_device, slots.flatten(), gradients, lr)
+            self.kernels.update_rows(self.optimizer.rule, self.on_device, slots.flatten(), gradients, lr)
 
     def read(self, rows: NDArray[np.integer]) -> Tensor:
         """The weights of any rows, [*rows.shape, dim] on the device. It waits for those that are on the host."""
@@ -150,7 +157,7 @@ class Tables:
 
     @functools.cached_property
     def _host_kernels(self) -> Kernels:
-        return self._kernels if self.device == devices.HOST else self._choose(devices.HOST, tell=warnings.warn)
+        return self.kernels if self.device == devices.HOST else self._choose(devices.HOST, tell=warnings.warn)
 
     def _update_on_host(self, rows: NDArray[np.int64], gradients: Tensor) -> None:
         if self.replica:  # hot rows are among them

@@ -62,6 +62,10 @@ def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, l
     _run(_update_rows, _update_rows_on_all, gradients_nd.numel(), rule == Rule.ADAGRAD, *arguments)
 
 
+def renew_snapshot(rows: Rows, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
+    _run(_renew_snapshot, _renew_snapshot_on_all, snapshot.numel(), rows.records, rows.uses, snapshot, l2, moved)
+
+
 def _run(share: Callable[..., None], on_all: Callable[..., None], values: int, *arguments: Any) -> None:
     """One thread needs no OpenMP, which a forked process may not use."""
     arrays = tuple(value.detach().numpy() if isinstance(value, Tensor) else value for value in arguments)
@@ -221,7 +225,7 @@ def _update_rows(
     count = 0
     for k, lookup in enumerate(lookups):
         later = slots[lookups[min(k + 2 * _AHEAD_ROWS, len(lookups) - 1)]]
-        intrinsics.prefetch(np.int64(claims.ctypes.data) + 4 * later, 1)
+        intrinsics.prefetch_row(claims, later)
         row = slots[lookup]
         gradient = gradients[lookup]
         if row < len(uses) - 1:
@@ -240,7 +244,7 @@ def _update_rows(
             count += 1
     for place in range(count):
         later = distinct[min(place + _AHEAD_ROWS, count - 1)]
-        intrinsics.prefetch(np.int64(records.ctypes.data) + later * records.strides[0], records.strides[0])
+        intrinsics.prefetch_row(records, later)
         record = records[distinct[place]]
         _step(adagrad, record[:dim], record[dim:], totals[place], lr)
 
@@ -255,6 +259,25 @@ def _lookups_of(share: int, shares: int, slots: Slots) -> NDArray[np.int64]:
         lookups[count] = lookup
         count += scrambled * shares >> 16 == share
     return lookups[:count]
+
+
+@compiled
+def _renew_snapshot(
+    share: int, shares: int, records: Floats, uses: NDArray[np.int32], snapshot: Floats, l2: bool, moved: Floats
+) -> None:
+    dim = snapshot.shape[1]
+    first = len(snapshot) * share // shares
+    used = first + np.flatnonzero(uses[first : len(snapshot) * (share + 1) // shares])
+    for k, row in enumerate(used):
+        later = used[min(k + 2 * _AHEAD_ROWS, len(used) - 1)]
+        intrinsics.prefetch(np.int64(records.ctypes.data) + later * records.strides[0], 4 * dim)
+        intrinsics.prefetch_row(snapshot, later)
+        size = np.float32(0)
+        for d in range(dim):
+            change = abs(records[row, d] - snapshot[row, d])
+            size = size + change * change if l2 else max(size, change)
+            snapshot[row, d] = records[row, d]
+        moved[row] = np.sqrt(size) if l2 else size
 
 
 # Numba caches a parallel loop only if it names the function that it calls, so each kernel has its own.
@@ -288,3 +311,9 @@ def _descend_on_all(shares: int, arguments: Any) -> None:
 def _update_rows_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
         _update_rows(numba.int64(share), shares, *arguments)
+
+
+@_parallel
+def _renew_snapshot_on_all(shares: int, arguments: Any) -> None:
+    for share in numba.prange(shares):
+        _renew_snapshot(numba.int64(share), shares, *arguments)

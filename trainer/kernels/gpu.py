@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from hotset.trainer.kernels import plain
 from hotset.trainer.kernels.interface import EPSILON, Rows, Rule
 
 _TILE = tl.constexpr(32)
@@ -17,6 +18,8 @@ _BIAS_SAMPLES = tl.constexpr(256)
 _BIAS_COLUMNS = tl.constexpr(16)
 _EPSILON = tl.constexpr(EPSILON)
 _ADAGRAD = tl.constexpr(Rule.ADAGRAD.value)
+
+renew_snapshot = plain.renew_snapshot  # no part of the step, so its launches do not matter
 
 
 def interact(first_bd: Tensor, records: Tensor, slots_bt: Tensor, outputs: Tensor) -> None:

@@ -11,6 +11,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from hotset.trainer.kernels.interface import EPSILON, Kernels, Lookups, Rows, Rule, look_up
 
+_SNAPSHOT_ROWS = 1 << 18
+
 
 def mlp(layers: nn.Sequential, inputs: Tensor) -> Tensor:
     outputs: Tensor = layers(inputs)
@@ -82,6 +84,21 @@ def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, l
     rows.records.index_copy_(0, slots_n, records)
 
 
+def renew_snapshot(rows: Rows, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
+    """Copy the watched rows that were used into `snapshot`, and put into `moved` how far they were from it."""
+    for used in rows.uses[:-1].nonzero()[:, 0].split(_SNAPSHOT_ROWS):
+        now = look_up(rows.records, used, snapshot.shape[1])
+        change = now - snapshot.index_select(0, used)
+        moved.index_copy_(0, used, change.norm(dim=1) if l2 else change.abs().amax(dim=1))
+        snapshot.index_copy_(0, used, now)
+
+
 KERNELS = Kernels(
-    name="plain", mlp=mlp, interact=interact, loss_gradient=loss_gradient, descend=descend, update_rows=update_rows
+    name="plain",
+    mlp=mlp,
+    interact=interact,
+    loss_gradient=loss_gradient,
+    descend=descend,
+    update_rows=update_rows,
+    renew_snapshot=renew_snapshot,
 )

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from hotset.schemas import DatasetError, Manifest, layout
 from hotset.schemas.manifest import Shard
 from hotset.schemas.shards import as_numpy, by_part, open_parquet, shard_schema
+from hotset.trainer.memory import recycled
 from hotset.trainer.reader import kernels
 from hotset.trainer.reader.batch import Batch
 from hotset.trainer.reader.columns import table_numbers
@@ -64,8 +65,8 @@ class Decoder:
 
     def blank(self, samples: int, is_hot: bool) -> Batch:
         return Batch(
-            dense=np.empty((samples, len(self.manifest.dense_columns)), np.float32),
-            ids=np.empty((samples, len(self.manifest.id_columns)), np.int32),
+            dense=recycled((samples, len(self.manifest.dense_columns)), np.float32),
+            ids=recycled((samples, len(self.manifest.id_columns)), np.int32),
             labels=np.empty(samples, np.float32) if self.manifest.labelled else None,
             rows=np.empty(samples, np.int64),
             is_hot=is_hot,
@@ -112,18 +113,17 @@ class Decoder:
         if any(len(column) != len(places) for column in table.columns):
             raise self._damaged(shard, f"row group {group} is incomplete")
         ids = [as_numpy(table[name]).view(np.uint32) for name in manifest.id_columns]
-        for name, column, number in zip(manifest.id_columns, ids, table_numbers(manifest), strict=True):
+        largest = kernels.scatter(ids, places, block.ids.view(np.uint32))
+        for name, id_, number in zip(manifest.id_columns, largest, table_numbers(manifest), strict=True):
             spec = manifest.tables[number]
             limit = spec.hot_rows if shard.kind == "hot" else spec.num_embeddings
-            if column.max() >= limit:  # seen as unsigned, a negative id is too large as well
-                found = column.max().view(np.int32)
-                raise self._damaged(shard, f"{name} holds id {found}, but its ids lie below {limit:,}")
+            if id_ >= limit:  # seen as unsigned, a negative id is too large as well
+                raise self._damaged(shard, f"{name} holds id {id_.view(np.int32)}, but its ids lie below {limit:,}")
         dense = [as_numpy(table[name]).view(np.uint32) for name in manifest.dense_columns]
-        kernels.scatter(ids, places, block.ids.view(np.uint32))
         kernels.scatter(dense, places, block.dense.view(np.uint32))
-        block.rows[places] = as_numpy(table[layout.ROW])
+        kernels.put(as_numpy(table[layout.ROW]), places, block.rows)
         if block.labels is not None:
-            block.labels[places] = as_numpy(table[layout.LABEL])
+            kernels.put(as_numpy(table[layout.LABEL]), places, block.labels)
 
     def _damaged(self, shard: Shard, cause: str) -> DatasetError:
         return DatasetError(f"{self.dataset}/{shard.path} is damaged: {cause}.")

@@ -5,6 +5,7 @@ So these move 4 x 4 values at a time, and ask for scattered cache lines before t
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,14 +24,28 @@ def shuffled_places(samples: int, seed: Sequence[int]) -> NDArray[np.int32]:
     return places
 
 
-def scatter(columns: Sequence[NDArray[np.uint32]], places: NDArray[np.int32], matrix: NDArray[np.uint32]) -> None:
-    """`matrix[places, c] = columns[c]`, for contiguous columns as long as `places`, which is not checked."""
+def scatter(
+    columns: Sequence[NDArray[np.uint32]], places: NDArray[np.int32], matrix: NDArray[np.uint32]
+) -> NDArray[np.uint32]:
+    """`matrix[places, c] = columns[c]`, for contiguous columns as long as `places`, which is not checked.
+
+    It returns each column's largest value, which costs next to nothing on the way.
+    """
     if not columns:
-        return
+        return np.empty(0, np.uint32)
     done = len(places) // _TILE_SAMPLES * _TILE_SAMPLES
     padded = [*columns, *[columns[0]] * (-len(columns) % 4)]
-    _scatter_tiles(np.array([column.ctypes.data for column in padded]), places[:done], matrix)
-    matrix[places[done:]] = np.stack([column[done:] for column in columns], axis=1)
+    largest = _scatter_tiles(np.array([column.ctypes.data for column in padded]), places[:done], matrix)
+    rest = matrix[places[done:]] = np.stack([column[done:] for column in columns], axis=1)
+    return np.vstack([largest[:, : len(columns)], rest]).max(axis=0)  # type: ignore[no-any-return]
+
+
+@compiled
+def put(column: NDArray[Any], places: NDArray[np.int32], target: NDArray[Any]) -> None:
+    """`target[places] = column`, unchecked too."""
+    for i in range(len(places)):
+        intrinsics.prefetch_row(target, places[min(i + 2 * _AHEAD_SAMPLES, len(places) - 1)])
+        target[np.uint32(places[i])] = column[i]
 
 
 @compiled
@@ -41,7 +56,11 @@ def _fisher_yates(uniform: NDArray[np.float64], places: NDArray[np.int32]) -> No
 
 
 @compiled
-def _scatter_tiles(columns: NDArray[np.int64], places: NDArray[np.int32], matrix: NDArray[np.uint32]) -> None:
+def _scatter_tiles(
+    columns: NDArray[np.int64], places: NDArray[np.int32], matrix: NDArray[np.uint32]
+) -> NDArray[np.uint32]:
+    """Returns the largest value that each place of the tile has held."""
+    largest = np.zeros((_TILE_SAMPLES, len(columns)), np.uint32)
     tile = np.empty((_TILE_SAMPLES, len(columns)), np.uint32)
     tile_width = 4 * len(columns)
     width = 4 * matrix.shape[1]
@@ -54,6 +73,14 @@ def _scatter_tiles(columns: NDArray[np.int64], places: NDArray[np.int32], matrix
                 intrinsics.transpose_four(four, 4 * (first + i), corner, tile_width)
             for column in four:
                 intrinsics.prefetch(column + 4 * (first + _TILE_SAMPLES), 4 * _TILE_SAMPLES)
+        _raise_to(largest.ravel(), tile.ravel())
         for i in range(_TILE_SAMPLES):
-            intrinsics.prefetch(target + places[min(first + i + _AHEAD_SAMPLES, len(places) - 1)] * width, width)
+            intrinsics.prefetch_row(matrix, places[min(first + i + _AHEAD_SAMPLES, len(places) - 1)])
             intrinsics.copy(target + places[first + i] * width, np.int64(tile.ctypes.data) + i * tile_width, width)
+    return largest
+
+
+@compiled
+def _raise_to(largest: NDArray[np.uint32], values: NDArray[np.uint32]) -> None:
+    for i in range(len(values)):
+        largest[i] = max(largest[i], values[i])

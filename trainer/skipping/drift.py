@@ -14,8 +14,6 @@ from hotset.trainer.embedding.tables import Tables
 MAX_AGE = 4
 """A drift holds for this many measurements. A row that none of them could measure wakes up."""
 
-_PIECE_ROWS = 1 << 16
-
 
 class Drift:
     """`distance` is infinite for a row that is not known to be still: no threshold calls it stale.
@@ -31,6 +29,7 @@ class Drift:
         rows = tables.numbering.hot_rows
         tables.watch()
         self.snapshot = zeros((rows, tables.dim), torch.float32, tables.device)
+        self.snapshot.zero_()  # the host grants memory only once it is touched, and that should not wait for a check
         self.distance = np.full(rows, np.inf, np.float32)
         self.age = np.zeros(rows, np.int8)
         self.frozen = np.zeros(rows, bool)
@@ -42,18 +41,14 @@ class Drift:
     def measure(self, *, first: bool, agree: Callable[[NDArray[Any]], None]) -> NDArray[np.int32]:
         """Take a snapshot, and compare it with the last, if any. Returns the uses in between."""
         uses = self.uses()
-        self._tables.on_device.uses.zero_()
-        moved = np.zeros(len(uses), np.float32)
-        rows = np.arange(len(uses)) if first else np.flatnonzero(uses > 0)  # no other row has moved
-        for start in range(0, len(rows), _PIECE_ROWS):
-            piece = rows[start : start + _PIECE_ROWS]
-            places = torch.from_numpy(piece).to(self.snapshot.device)
-            now = self._tables.read(piece)
-            if not first:
-                change = self.snapshot.index_select(0, places).sub_(now)
-                moved[piece] = (change.norm(dim=1) if self._l2 else change.abs_().amax(dim=1)).cpu().numpy()
-            self.snapshot.index_copy_(0, places, now)
+        rows = self._tables.hot_on_device()
+        if first:
+            rows.uses.fill_(1)  # later on, only the rows that were used can have moved
+        on_device = zeros((len(uses),), torch.float32, self._tables.device)
+        self._tables.kernels.renew_snapshot(rows, self.snapshot, self._l2, on_device)
+        rows.uses.zero_()
         if not first:
+            moved = on_device.cpu().numpy()
             agree(moved)
             _revise(self.distance, self.age, self.frozen, uses, moved, self._per_use)
         return uses

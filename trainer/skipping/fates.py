@@ -7,11 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
+from hotset.trainer import intrinsics
 from hotset.trainer.embedding.numbering import Numbering, Ranges, is_below
 from hotset.trainer.reader.batch import Batch, as_floats
 from hotset.trainer.reader.window import Window
 
 COLD, KEPT, DROPPED, DROPPED_CLICK = range(4)
+
+_AHEAD_SAMPLES = 32
 
 
 class Odds(NamedTuple):
@@ -22,16 +25,19 @@ class Odds(NamedTuple):
 
     chance: float = 0.0
     alpha: int = 0
-    standing: NDArray[np.uint8] = np.empty(0, np.uint8)
-    """For each hot row, from `standing_of`. A byte for a row lets the table stay in the cache."""
+    standing: NDArray[np.uint32] = np.empty(0, np.uint32)
+    """Of each hot row, from `standing_of`."""
     tie_share: float = 1.0
     weighted: bool = False
     """Clicks stay, and a survivor stands in for those dropped, which keeps the expected gradient and calibration."""
 
 
-def standing_of(distance: NDArray[np.float32], threshold: float) -> NDArray[np.uint8]:
-    """2 below the threshold, 1 at it, and 0 above."""
-    return (distance < threshold).view(np.uint8) + (distance <= threshold).view(np.uint8)
+def standing_of(distance: NDArray[np.float32], threshold: float) -> NDArray[np.uint32]:
+    """Whether each row is below the threshold, and whether not above. With 16 rows to a word, it stays cached."""
+    bits = np.zeros((len(distance) + -len(distance) % 16, 2), bool)
+    bits[: len(distance), 0] = distance < threshold
+    bits[: len(distance), 1] = distance <= threshold
+    return np.packbits(bits, bitorder="little").view("<u4")
 
 
 def decide(window: Window, numbering: Numbering, odds: Odds, seed: int, toss: int) -> tuple[Window, NDArray[np.uint8]]:
@@ -66,28 +72,39 @@ def _decide(
     fates: NDArray[np.uint8],
     weights: NDArray[np.float32],
 ) -> None:
-    hot_sizes = ranges.hot_sizes
-    hot_offsets = ranges.hot_offsets
-    standing = odds.standing
+    hot_sizes = ranges.hot_sizes.astype(np.int32)
+    hot_offsets = ranges.hot_offsets.astype(np.uint32)
     coin_seed = _mix(_mix(np.uint64(0), seed), toss)
     for sample in range(len(ids)):
+        intrinsics.prefetch_row(ids, sample + _AHEAD_SAMPLES)
         hot = True
         for c in range(ids.shape[1]):
             hot &= is_below(ids[sample, c], hot_sizes[c])
         label = labels[sample] if len(labels) else np.float32(np.nan)
         chance = 0.0
-        if hot and (label == 0 or not odds.weighted):
-            below = not_above = 0
-            for c in range(ids.shape[1] if odds.alpha else 0):
-                mark = standing[np.uint64(hot_offsets[c] + ids[sample, c])]
-                below += mark >> 1
-                not_above += mark != 0
+        if hot & ((label == 0) | (not odds.weighted)):
+            below, not_above = _count_stale(ids[sample], hot_offsets, odds.standing) if odds.alpha else (0, 0)
             if not_above >= odds.alpha:
                 chance = odds.chance * (1.0 if below >= odds.alpha else odds.tie_share)
         # The coin is a hash of the sample's line, so that neither batching nor resuming changes it.
         dropped = (_mix(coin_seed, rows[sample]) >> np.uint64(11)) * 2.0**-53 < chance
         fates[sample] = hot + dropped + (dropped & (label > 0))
         weights[sample] = (given_weights[sample] if len(given_weights) else 1) / (1 - chance)
+
+
+@compiled
+def _count_stale(
+    ids: NDArray[np.integer], offsets: NDArray[np.uint32], standing: NDArray[np.uint32]
+) -> tuple[int, int]:
+    """How many of a hot sample's rows are below the threshold, and not above it. In 32 bits, this vectorises."""
+    U = np.uint32
+    below = not_above = U(0)
+    for c in range(len(ids)):
+        row = U(offsets[c] + U(ids[c]))
+        bits = U(standing[row >> U(4)] >> U((row & U(15)) << U(1)))
+        below = U(below + (bits & U(1)))
+        not_above = U(not_above + (bits & U(2)))
+    return int(below), int(not_above) // 2
 
 
 @compiled

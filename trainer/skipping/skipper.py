@@ -75,7 +75,7 @@ class Skipper:
         if options.active and tables.placement == "hybrid":
             raise SettingsError("Skipping needs hot rows on the device, and placement hybrid keeps none there.")
         self._state = _State()
-        self._standing: NDArray[np.uint8] | None = None
+        self._standing: NDArray[np.uint32] | None = None
         """The rows against the state's threshold, once a window has needed it."""
         self._drift = None
         if options.active and options.mode != "random":

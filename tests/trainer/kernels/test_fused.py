@@ -106,6 +106,20 @@ def test_the_dense_update(kernels, rule):
     assert_same(lambda each: descent(each, rule, 2500), kernels)
 
 
+@pytest.mark.parametrize("l2", [False, True])
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+def test_the_snapshot_of_used_rows(kernels, l2):
+    def renewed(each):
+        rows = Rows(torch.randn(9000, 14), None, torch.randint(3, (8001,), dtype=torch.int32), None)
+        snapshot = torch.randn(8000, 7)
+        moved = torch.zeros(8000)
+        each.renew_snapshot(rows, snapshot, l2, moved)
+        assert ((moved > 0) == (rows.uses[:-1] > 0)).all()
+        return snapshot, moved
+
+    assert_same(renewed, kernels)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
 def test_any_number_of_threads_gives_the_same_bits(kernels):
