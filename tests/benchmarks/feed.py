@@ -30,7 +30,7 @@ BATCH_SIZE = 1024
 
 
 def prefetch(dataset, device):
-    """For each epoch: samples a second, the main thread's CPU seconds for a batch, and the share skipped."""
+    """For each epoch: samples a second, the same apart from snapshots, and the main thread's CPU time for a batch."""
     reader = ShardReader(dataset, batch_size=BATCH_SIZE, order="mixed")
     embedding = HotEmbedding(reader.manifest, device=device)
     for epoch in itertools.count():
@@ -38,7 +38,8 @@ def prefetch(dataset, device):
         start = time.perf_counter()
         busy = time.thread_time()
         samples = sum(map(len, embedding.prefetch(reader)))
-        yield samples / (time.perf_counter() - start), (time.thread_time() - busy) / len(reader), 0
+        rate = samples / (time.perf_counter() - start)
+        yield rate, rate, (time.thread_time() - busy) / len(reader)
 
 
 def fit_with_skipping(dataset, device):
@@ -80,9 +81,9 @@ def fit_with_skipping(dataset, device):
     ):
         while True:
             metrics = fit(dataset, run, settings)
-            skipped = metrics["samples_skipped"]
-            samples = metrics["samples_trained"] + skipped
-            yield metrics["samples_per_second"], busy[-1] * BATCH_SIZE / samples, skipped / samples
+            samples = metrics["samples_trained"] + metrics["samples_skipped"]
+            assert metrics["skipping"]["share_reached"] > 0.25
+            yield metrics["samples_per_second"], samples / metrics["seconds"]["steps"], busy[-1] * BATCH_SIZE / samples
 
 
 def serve(program, dataset, device):
@@ -120,10 +121,11 @@ def main(
         dataset = kaggle_like(folder or scratch, samples, scale=scale)
         processes = [stack.enter_context(launch(*program, dataset, device)) for program in programs.values()]
         _, *turns = [[epoch_of(process) for process in processes] for _ in range(repeats + 1)]
-    print("| Program | Million samples/s | Main thread, µs for 1,024 samples | Skipped |\n|---|--:|--:|--:|")
-    for name, runs in zip(programs, zip(*turns, strict=True), strict=True):
-        rate, busy, skipped = map(statistics.median, zip(*runs, strict=True))
-        print(f"| {name} | {rate / 1e6:.2f} | {busy * 1e6:.0f} | {skipped:.0%} |")
+    print("| Program | Million samples/s | Apart from snapshots | Main thread, µs for 1,024 samples |")
+    print("|---|--:|--:|--:|")
+    for name, epochs in zip(programs, zip(*turns, strict=True), strict=True):
+        rate, without_snapshots, busy = map(statistics.median, zip(*epochs, strict=True))
+        print(f"| {name} | {rate / 1e6:.2f} | {without_snapshots / 1e6:.2f} | {busy * 1e6:.0f} |")
 
 
 if __name__ == "__main__":
