@@ -86,7 +86,7 @@ def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, l
 
 def renew_snapshot(rows: Rows, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
     """Copy the watched rows that were used into `snapshot`, and put into `moved` how far they were from it."""
-    for used in rows.uses[:-1].nonzero()[:, 0].split(_SNAPSHOT_ROWS):
+    for used in torch.split(rows.uses[:-1].nonzero()[:, 0], _SNAPSHOT_ROWS):
         now = look_up(rows.records, used, snapshot.shape[1])
         change = now - snapshot.index_select(0, used)
         moved.index_copy_(0, used, change.norm(dim=1) if l2 else change.abs().amax(dim=1))
