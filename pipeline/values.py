@@ -18,7 +18,7 @@ Values: TypeAlias = Any
 """An NDArray[np.uint64] or a pa.LargeStringArray. Both have `len`, slices and `take`."""
 
 BUCKETS = 1024
-"""Values are spread over this many hash buckets, so a table can have as many partitions."""
+"""Values are spread over this many hash buckets, so a band of tables can have as many partitions."""
 
 TEXT_BYTES_PER_WEIGHT = 16
 
@@ -33,6 +33,8 @@ _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 def concatenate(parts: Sequence[Values]) -> Values:
+    if len(parts) == 1:
+        return parts[0]
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
@@ -52,6 +54,17 @@ def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
         # Grow as if new values will keep coming at the rate so far, but by steps that stay in the cache.
         bits = min(bits + 4, max(bits + 1, (3 * found * len(values) // done).bit_length()))
     return distinct[1:found], codes
+
+
+def factorize_in_columns(
+    values: Values, columns: NDArray[np.uint8]
+) -> tuple[Values, NDArray[np.uint8], NDArray[np.uint32]]:
+    """Like `factorize`, where equal values differ if their columns do. It gives the distinct ones' columns too."""
+    distinct, codes = factorize(values)
+    if not columns.any():
+        return distinct, columns[: len(distinct)], codes
+    pairs, codes = factorize(codes.astype(np.uint64) << U(8) | columns)
+    return distinct.take((pairs >> U(8)).view(np.int64) - 1), pairs.astype(np.uint8), codes
 
 
 @inlined
@@ -118,6 +131,13 @@ def _group_by(groups: NDArray[np.uint32], order: NDArray[np.intp], starts: NDArr
     for index, group in enumerate(groups):
         order[starts[group + 1]] = index
         starts[group + 1] += 1
+
+
+def sum_by(groups: NDArray[np.integer], amounts: NDArray[np.integer], count: int) -> NDArray[np.int64]:
+    """Like `np.bincount` with weights, but in integers."""
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, groups, amounts.astype(np.int64, copy=False))
+    return sums
 
 
 def scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -71,12 +71,12 @@ class ShardWriter:
         self._sink = pa.BufferOutputStream()
         huge = {table for table, rows in (table_rows or {}).items() if rows > _MOST_PACKED_ROWS}
         # Ids are small where they are common, so bit-packing leaves a codec little to gain.
-        packed = [c.name for c in columns if c.role in ("row", "id") and c.table not in huge]
+        packed = {c.name: "DELTA_BINARY_PACKED" for c in columns if c.role in ("row", "id") and c.table not in huge}
         self._writer = pq.ParquetWriter(
             self._sink,
             self._schema,
             use_dictionary=[c.name for c in columns if c.role in ("label", "dense")],
-            column_encoding=dict.fromkeys(packed, "DELTA_BINARY_PACKED"),
+            column_encoding=packed,
             compression={c.name: "none" if c.name in packed else "zstd" for c in columns},
             data_page_version=DATA_PAGE_VERSION,
             write_statistics=[layout.ROW],

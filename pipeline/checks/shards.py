@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline.checks.audit import Audit
-from hotset.pipeline.data.hot_set import find_cold_lookups
 from hotset.pipeline.data.samples import Window, windows
 from hotset.pipeline.data.vocabulary import read_checked
 from hotset.pipeline.measure.levels import LEVELS, samples_by_level
@@ -65,11 +64,11 @@ def _check_window(
     if not rows:
         return None, levels
 
-    counter = SampleCounter(audit.samples, window.split, rows.cuts)
+    counter = SampleCounter(audit.samples, window.split, rows.cuts, rows.hot_rows)
     for block in audit.samples.merge(window, kinds):
-        counter.add(block, find_cold_lookups(block.ids, rows.hot_rows))
+        counter.add(block, block.cold_lookups(rows.hot_rows))
         if window.split == "train":
-            levels += samples_by_level(list(block.ids), audit.stated)
+            levels += samples_by_level([ids.reshape(-1, 1) for ids in block.ids], audit.stated)
             with _recounting:
                 for recounted, ids in zip(audit.recounted, block.ids, strict=True):
                     np.add.at(recounted, ids, 1)

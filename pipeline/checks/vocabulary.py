@@ -38,7 +38,7 @@ def _check_part(audit: Audit, part: VocabularyPart) -> str | None:
     """The digest of its values, if it is sound."""
     read_checked(audit.dataset, part)
     ids, texts, counts, ranks = audit.vocabulary.read(part, "id", "value", "count", "rank")
-    stated = audit.stated[audit.vocabulary.tables.index(part.table)]
+    stated = audit.stated[audit.vocabulary.table_of(part)]
     in_order = np.array_equal(ids, np.arange(part.first_id, min(part.first_id + part.rows, len(stated))))
     if not audit.expect(in_order and (np.diff(ranks) > 0).all(), part.path, "its ids or ranks are out of order"):
         return None
@@ -50,7 +50,7 @@ def _check_part(audit: Audit, part: VocabularyPart) -> str | None:
 
 
 def _check_counts(audit: Audit, part: VocabularyPart) -> None:
-    recounted = audit.recounted[audit.vocabulary.tables.index(part.table)][part.first_id :][: part.rows]
+    recounted = audit.recounted[audit.vocabulary.table_of(part)][part.first_id :][: part.rows]
     wrong = audit.vocabulary.read(part, "count")[0] != recounted
     fault = f"the counts of {wrong.sum():,} ids are not the shards', first id {wrong.argmax() + part.first_id}"
     audit.expect(not wrong.any(), part.path, fault)

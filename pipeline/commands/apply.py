@@ -4,7 +4,7 @@ from dataclasses import replace
 from fractions import Fraction
 
 from hotset.pipeline.commands.finished import FinishedDataset, open_finished
-from hotset.pipeline.logs import files, sidecars, sources
+from hotset.pipeline.logs import files, sidecars
 from hotset.pipeline.logs.files import InputFile, Paths
 from hotset.pipeline.report.coverage import Coverage, hot_set_of
 from hotset.pipeline.report.figures import coverage_of
@@ -33,7 +33,7 @@ def run_stages(
     max_bad_share: Fraction | None,
 ) -> Manifest:
     vocabulary = old.vocabulary
-    log = parse(build, inputs, settings, sources.select_for_scoring)
+    log = parse(build, inputs, settings, training=False)
     screen(build, log, max_bad_share)
 
     build.claim()

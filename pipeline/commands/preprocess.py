@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from hotset.pipeline import policies
 from hotset.pipeline.data.histograms import Histograms
-from hotset.pipeline.logs import files, sidecars, sources
+from hotset.pipeline.logs import files, sidecars
 from hotset.pipeline.logs.files import InputFile, Paths
 from hotset.pipeline.policies import Policy
 from hotset.pipeline.report.coverage import Coverage
@@ -42,7 +42,7 @@ from hotset.schemas.storage import PathLike
 def run_stages(
     build: Build, inputs: list[InputFile], policy: Policy, settings: DatasetSettings, max_bad_share: Fraction | None
 ) -> Manifest:
-    log = parse(build, inputs, settings, sources.select_for_training)
+    log = parse(build, inputs, settings, training=True)
     screen(build, log, max_bad_share)
     histograms = count(build, log, settings.min_count)
     histograms = _limit_tables(build, histograms, settings.max_table_rows)

@@ -1,10 +1,13 @@
 """Chunks: the parsed log in scratch, from which every later stage works.
 
-Each column of a chunk is a dictionary and a narrow code for each sample, with code 0 for missing. A table's
-dictionary *entries* are grouped by hash bucket, so those that belong to a partition are one slice.
+Each band of a chunk is a dictionary, and narrow codes [samples, columns] with 0 for missing. A band of tables has its
+dictionary *entries* grouped by hash bucket, so those that belong to a partition are one slice.
 """
 
+import bisect
+import functools
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
+from hotset.pipeline.data.bands import dense_bands, table_bands
 from hotset.pipeline.jit import kernel
-from hotset.pipeline.logs.batch import Fault, LineBatch, Rejected
+from hotset.pipeline.logs.batch import LineBatch, Passage, Rejected
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.schemas import records
 from hotset.schemas.logs import TRANSFORMS, LogSchema
@@ -24,26 +28,19 @@ Codes = NDArray[np.unsignedinteger[Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class Chunk:
-    """`numbered_lines` take a number of the `row` column: samples and rejected lines. `lines` counts blank ones too.
+    """Consecutive lines, in a passage for each piece that they come from.
 
-    `cursor` is where in its piece it ends. `entries` and `text_bytes` are by table, and `clipped` by dense column.
-    `clicks` counts the labels of 1, and `slow_lines` the good lines that were left to the plain parser.
+    `numbered_lines` take a number of the `row` column: samples and rejected lines. `entries` and `text_bytes` are by
+    band of tables, and `clipped` by dense column.
     """
 
     location: str
-    cursor: int
-    lines: int
+    passages: tuple[Passage, ...]
     numbered_lines: int
     samples: int
     entries: tuple[int, ...]
     text_bytes: tuple[int, ...]
     clipped: tuple[int, ...]
-    clicks: int
-    faults: tuple[Fault, ...]
-    slow_lines: int
-    slow_cause: str
-    source: str = ""
-    first_line: int = 0
     first_row: int = 0
 
     @property
@@ -67,14 +64,14 @@ class Chunk:
         with Spill(self.location) as spill:
             return len(self.select(spill, first_row, end_row)[2])
 
-    def rejected(self) -> list[Rejected]:
-        """With `line` counted in the source, and `row` in the whole log."""
+    def rejected(self) -> Iterator[tuple[str, Rejected]]:
+        """Each with its source's name, its `line` counted in that source, and its `row` in the whole log."""
         with Spill(self.location) as spill:
             found = json.loads(spill.read("rejected").tobytes()) if "rejected" in spill else []
-        return [
-            replace(bad, line=self.first_line + bad.line, row=self.first_row + bad.row)
-            for bad in records.restore(list[Rejected], found)
-        ]
+        for bad in records.restore(list[Rejected], found):
+            row = self.first_row + bad.row
+            passage = self.passages[bisect.bisect_right(self.passages, row, key=lambda each: each.first_row) - 1]
+            yield passage.source, replace(bad, line=passage.first_line + bad.line, row=row)
 
 
 @dataclass(frozen=True)
@@ -84,6 +81,14 @@ class ParsedLog:
     chunks: tuple[Chunk, ...]
     splits: dict[str, Split]
     inputs: tuple[Input, ...]
+
+    @functools.cached_property
+    def bands(self) -> tuple[range, ...]:
+        return table_bands(self.schema)
+
+    @property
+    def passages(self) -> list[Passage]:
+        return [passage for chunk in self.chunks for passage in chunk.passages]
 
     @property
     def train_end(self) -> int:
@@ -108,63 +113,83 @@ def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
         arrays["row_numbers"] = np.delete(np.arange(numbered_lines), [rejected.row for rejected in batch.rejected])
         arrays["rejected"] = np.frombuffer(records.dumps(batch.rejected).encode(), np.uint8)
     if labelled:
-        arrays["label"] = (batch.keys[schema.slots("label")[0], : batch.samples] != 0).view(np.int8)
+        arrays["label"] = (batch.keys[batch.label_slot, : batch.samples] != 0).view(np.int8)
 
-    clipped = []
-    for index, slot in enumerate(schema.slots("dense")):
-        keys, codes = batch.dictionary(slot)
-        numbers = batch.numbers(keys)
-        transform = str(schema.columns[slot].transform)
+    clipped: list[int] = []
+    slots = schema.slots("dense")
+    for index, band in enumerate(dense_bands(schema)):
+        dictionary = _Dictionary(batch, slots[band.start : band.stop])
+        numbers = batch.numbers(dictionary.values)
+        transform = str(schema.columns[slots[band.start]].transform)
         arrays[f"numbers{index}"] = np.concatenate([[0], TRANSFORMS[transform](numbers)]).astype(np.float32)
-        arrays[f"dense{index}"], counts = _reorder(codes, np.arange(len(keys)))
-        clipped.append(int(counts[numbers < 0].sum()) if transform == "log1p" else 0)
+        arrays[f"dense{index}"], counts = dictionary.encode(np.arange(len(numbers)))
+        is_clipped = (numbers < 0) & (transform == "log1p")
+        clipped += values.sum_by(dictionary.columns, counts * is_clipped, len(band)).tolist()
 
     entries = []
     text_bytes = []
-    for table, slot in enumerate(schema.slots("categorical")):
-        distinct, codes = batch.dictionary(slot)
-        order, arrays[f"starts{table}"] = values.by_bucket(distinct)
-        arrays[f"values{table}"] = distinct.take(order)
-        arrays[f"codes{table}"], arrays[f"counts{table}"] = _reorder(codes, order)
-        entries.append(len(distinct))
-        text_bytes.append(values.text_bytes(distinct))
+    slots = schema.slots("categorical")
+    for index, band in enumerate(table_bands(schema)):
+        dictionary = _Dictionary(batch, slots[band.start : band.stop])
+        order, arrays[f"starts{index}"] = values.by_bucket(dictionary.values)
+        arrays[f"values{index}"] = dictionary.values.take(order)
+        arrays[f"columns{index}"] = dictionary.columns.take(order)
+        arrays[f"codes{index}"], arrays[f"counts{index}"] = dictionary.encode(order)
+        entries.append(len(order))
+        text_bytes.append(values.text_bytes(dictionary.values))
 
     write_spill(location, arrays)
     return Chunk(
         location=location,
-        cursor=batch.cursor,
-        lines=batch.lines,
+        passages=tuple(batch.passages),
         numbered_lines=numbered_lines,
         samples=batch.samples,
         entries=tuple(entries),
         text_bytes=tuple(text_bytes),
         clipped=tuple(clipped),
-        clicks=int(np.count_nonzero(arrays["label"])) if labelled else 0,
-        faults=tuple(batch.faults.values()),
-        slow_lines=batch.slow.count,
-        slow_cause=batch.slow.cause,
     )
 
 
-def _reorder(codes: NDArray[np.uint32], order: NDArray[np.intp]) -> tuple[Codes, NDArray[np.uint32]]:
-    """The narrowest codes for the dictionary in a new order, and each entry's count."""
-    renamed: Codes = np.zeros(len(order) + 1, np.min_scalar_type(len(order)))
-    renamed[order + 1] = np.arange(1, len(order) + 1)
-    narrow = np.empty(len(codes), renamed.dtype)
-    counts = np.zeros(len(renamed), np.uint32)
-    _rename(codes, renamed, narrow, counts)
-    return narrow, counts[1:][order]
+def read_codes(spill: Spill, name: str, band: range, start: int, stop: int) -> Codes:
+    """[samples, columns], for the samples from `start` to `stop`."""
+    codes: Codes = spill.read(name, start * len(band), stop * len(band))
+    return codes.reshape(-1, len(band))
+
+
+class _Dictionary:
+    """The distinct `values` of a band's columns, laid end to end, and the column of each."""
+
+    def __init__(self, batch: LineBatch, slots: Sequence[int]) -> None:
+        distinct, self._codes = zip(*map(batch.dictionary, slots), strict=True)
+        self._sizes = [len(own) for own in distinct]
+        self.values = values.concatenate(distinct)
+        self.columns = np.arange(len(slots), dtype=np.uint8).repeat(self._sizes)
+
+    def encode(self, order: NDArray[np.intp]) -> tuple[Codes, NDArray[np.uint32]]:
+        """The narrowest codes for the entries in a new order, flattened, and each entry's count."""
+        places = order + self.columns.take(order) + 1  # each column's entries follow its code for missing
+        renamed: Codes = np.zeros(len(order) + len(self._sizes), np.min_scalar_type(len(order)))
+        renamed[places] = np.arange(1, len(order) + 1, dtype=renamed.dtype)
+        counts = np.zeros(len(renamed), np.uint32)
+        narrow = np.empty((len(self._codes[0]), len(self._sizes)), renamed.dtype)
+        first = 0
+        for column, (codes, size) in enumerate(zip(self._codes, self._sizes, strict=True)):
+            _rename(codes, renamed[first:], counts[first:], narrow, column)
+            first += size + 1
+        return narrow.ravel(), counts.take(places)
 
 
 @kernel
-def _rename(codes: NDArray[np.uint32], renamed: Codes, narrow: Codes, counts: NDArray[np.uint32]) -> None:
+def _rename(codes: NDArray[np.uint32], renamed: Codes, counts: NDArray[np.uint32], narrow: Codes, column: int) -> None:
     for index, code in enumerate(codes):
-        narrow[index] = renamed[code]
+        narrow[np.uint64(index), np.uint64(column)] = renamed[code]
         counts[code] += 1
 
 
 @kernel
-def decode(dictionary: NDArray[Any], codes: Codes, out: NDArray[Any]) -> None:
-    """out[:] = dictionary[codes], without the copy in which NumPy first widens the codes."""
-    for index, code in enumerate(codes):
-        out[index] = dictionary[code]
+def decode(dictionary: NDArray[np.int32], codes: Codes, out: NDArray[np.int32], first_sample: int) -> None:
+    """`out[:, first_sample:][:, : len(codes)] = dictionary[codes.T]`, without NumPy's widened copy of the codes."""
+    for column in range(len(out)):
+        target = out[column, first_sample:]
+        for sample in range(len(codes)):
+            target[sample] = dictionary[codes[sample, column]]

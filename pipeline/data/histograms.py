@@ -1,10 +1,11 @@
 """Histograms: for each partition, its distinct values and how often training samples use each.
 
-A partition's spill holds `values` and `counts`, and for the chunks' entries, laid end to end, their `links` and a
-`reply` with their counts (0 for a value left out). `bounds` tells the chunks apart, and `firsts` is where the
-partition's entries start in each.
+A partition's spill holds `values`, their `columns` and `counts`, and for the chunks' entries, laid end to end, their
+`links` and a `reply` with their counts (0 for a value left out). `bounds` tells the chunks apart, and `firsts` is where
+the partition's entries start in each.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,21 +16,24 @@ from hotset.pipeline.data.partitions import UNLINKED, Exchange, Partition, along
 from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.schemas import layout
 
-ARRAYS = ("values", "counts", "links", "firsts", "bounds")
+OF_VALUES = ("values", "columns", "counts")
+ARRAYS = (*OF_VALUES, "links", "firsts", "bounds")
 
 
 @dataclass(frozen=True)
 class Counted:
-    """A partition's values, their accesses and bytes of text, and the accesses to the values left out."""
+    """For each table: its values, their accesses and bytes of text, and the accesses to the values left out."""
 
-    values: int
-    accesses: int
-    text_bytes: int
-    rare_accesses: int
+    values: NDArray[np.int64]
+    accesses: NDArray[np.int64]
+    text_bytes: NDArray[np.int64]
+    rare_accesses: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Histograms:
+    """`counted` has an entry for each partition, about the tables of its band."""
+
     exchange: Exchange
     spills: Spills
     counted: tuple[Counted, ...]
@@ -37,28 +41,38 @@ class Histograms:
     def open(self, partition: Partition) -> Spill:
         return self.spills.open(partition.index)
 
-    def by_table(self, field: str) -> list[int]:
-        totals = [0] * len(self.exchange.log.schema.tables)
-        for partition, counted in zip(self.exchange.partitions, self.counted, strict=True):
-            totals[partition.table] += getattr(counted, field)
-        return totals
+    @functools.cached_property
+    def totals(self) -> Counted:
+        """About all tables."""
+        return Counted(*self.exchange.by_table([np.array([*vars(each).values()]).T for each in self.counted]).T)
 
     @property
     def table_rows(self) -> list[int]:
-        return [count + layout.RESERVED_ROWS for count in self.by_table("values")]
+        return [count + layout.RESERVED_ROWS for count in self.totals.values.tolist()]
 
 
 def save_histogram(
-    spills: Spills, partition: Partition, arrays: dict[str, values.Values], kept: NDArray[np.bool_], rare_accesses: int
+    spills: Spills,
+    partition: Partition,
+    arrays: dict[str, values.Values],
+    kept: NDArray[np.bool_],
+    rare_accesses: NDArray[np.int64],
 ) -> Counted:
     """Save a partition's `ARRAYS` with only the `kept` values. `rare_accesses` went to those left out before."""
+    tables = len(partition.tables)
     if not kept.all():
-        rare_accesses += int(arrays["counts"][~kept].sum())
+        rare_accesses = rare_accesses + values.sum_by(arrays["columns"][~kept], arrays["counts"][~kept], tables)
         places = np.flatnonzero(kept)
         renumbered = np.full(len(kept) + 1, UNLINKED, np.int32)
         renumbered[places] = np.arange(len(places))
-        arrays |= {name: arrays[name].take(places) for name in ("values", "counts")}
+        arrays |= {name: arrays[name].take(places) for name in OF_VALUES}
         arrays["links"] = renumbered[arrays["links"]]
-    counts = arrays["counts"]
+    raw, columns, counts = (arrays[name] for name in OF_VALUES)
     spills.write(partition.index, {"reply": along_links(counts, arrays["links"], 0), **arrays})
-    return Counted(len(counts), int(counts.sum()), values.text_bytes(arrays["values"]), rare_accesses)
+    lengths = np.empty(0, np.int64) if isinstance(raw, np.ndarray) else np.diff(values.text_buffers(raw)[0])
+    return Counted(
+        values=np.bincount(columns, minlength=tables),
+        accesses=values.sum_by(columns, counts, tables),
+        text_bytes=values.sum_by(columns[: len(lengths)], lengths, tables),
+        rare_accesses=rare_accesses,
+    )

@@ -36,17 +36,3 @@ class HotSet:
     def sizes(self) -> NDArray[np.int64]:
         """All those sizes, in rising order, up to every row."""
         return np.unique([*self.curve_rows, self.rows, self.half_rows or self.rows, self.double_rows, self.total_rows])
-
-
-@dataclass(frozen=True)
-class ColdLookups:
-    """`marks[table, sample]` is true where a lookup is cold, and `per_sample` counts those of each sample."""
-
-    marks: NDArray[np.bool_]
-    per_sample: NDArray[np.uint16]
-
-
-def find_cold_lookups(ids: NDArray[np.int32], hot_rows: NDArray[np.int64]) -> ColdLookups:
-    """`ids` is [tables, samples]. A table's hot rows are its first `hot_rows[table]` ids."""
-    marks = ids >= hot_rows.astype(np.int32)[:, None]
-    return ColdLookups(marks, marks.sum(axis=0, dtype=np.uint16))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 
 Rows = Mapping[str, values.Values]
-"""Some of one table's rows: their `values`, `counts` and, unless the policy has none, `scores`."""
+"""Some of one band's rows: their `values`, `columns`, `counts` and, unless the policy has none, `scores`."""
 
 BOUND_CHARACTERS = 8192
 """Texts that agree for this long cannot be told apart by a bound, so are sorted in one task."""
@@ -30,28 +30,28 @@ class Merit:
     text: str
 
 
-def merits(rows: Rows, table: int) -> list[Merit]:
+def merits(rows: Rows, first_table: int) -> list[Merit]:
     """To serve as bounds, for which the start of a long text will do."""
-    found = _frame(rows, table).rows(named=True)
+    found = _frame(rows, first_table).rows(named=True)
     return [Merit(**row | {"text": row.get("text", "")[:BOUND_CHARACTERS]}) for row in found]
 
 
-def ranges_of(rows: Rows, table: int, bounds: Sequence[Merit]) -> NDArray[np.uint32]:
+def ranges_of(rows: Rows, first_table: int, bounds: Sequence[Merit]) -> NDArray[np.uint32]:
     """For each row, how many of the sorted `bounds` are not after it."""
-    frame = _frame(rows, table)
+    frame = _frame(rows, first_table)
     if not bounds or frame.is_empty():
         return np.zeros(frame.height, np.uint32)
     known = pl.DataFrame(list(map(astuple, bounds)), _SCHEMA, orient="row").select(frame.columns)
     return known.to_struct().search_sorted(frame.to_struct(), side="right").to_numpy()
 
 
-def order_of(tables: Mapping[int, Rows]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-    """The order that sorts the tables' rows, laid end to end, and each row's table."""
-    table = np.repeat(list(tables), [len(rows["counts"]) for rows in tables.values()])
-    counts = np.concatenate([rows["counts"] for rows in tables.values()])
-    scores = np.concatenate([_score_bits(rows) for rows in tables.values()])
-    keys = np.concatenate([_keys(rows["values"]) for rows in tables.values()])
-    return lexical_order([scores, table - counts * (max(tables) + 1), keys]), table
+def order_of(bands: Mapping[int, Rows]) -> tuple[NDArray[np.intp], NDArray[np.uint16]]:
+    """The order that sorts the rows of `bands`, by their first tables, when laid end to end; and each row's table."""
+    tables = np.concatenate([rows["columns"] + np.uint16(first) for first, rows in bands.items()])
+    counts = np.concatenate([rows["counts"] for rows in bands.values()])
+    scores = np.concatenate([_score_bits(rows) for rows in bands.values()])
+    keys = np.concatenate([_keys(rows["values"]) for rows in bands.values()])
+    return lexical_order([scores, tables - counts * (int(tables.max()) + 1), keys]), tables
 
 
 def lexical_order(columns: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
@@ -83,10 +83,11 @@ def _keys(raw: values.Values) -> NDArray[np.uint64]:
     return raw if isinstance(raw, np.ndarray) else pl.Series(raw).rank("ordinal").cast(pl.UInt64).to_numpy()
 
 
-def _frame(rows: Rows, table: int) -> pl.DataFrame:
+def _frame(rows: Rows, first_table: int) -> pl.DataFrame:
     raw = rows["values"]
     size = len(rows["counts"])
-    columns = {"score": _score_bits(rows), "minus_count": -rows["counts"], "table": np.full(size, table, np.uint16)}
+    tables = rows["columns"] + np.uint16(first_table)
+    columns = {"score": _score_bits(rows), "minus_count": -rows["counts"], "table": tables}
     if isinstance(raw, np.ndarray):
         return pl.DataFrame(columns | {"key": raw})
     return pl.DataFrame(columns | {"key": np.zeros(size, np.uint64)}).with_columns(text=pl.Series(raw))

@@ -1,4 +1,4 @@
-"""Partitions: a range of one table's hash buckets, small enough for one task, and how they talk to chunks.
+"""Partitions: a range of one band's hash buckets, small enough for one task, and how they talk to chunks.
 
 A partition gathers its entries from every chunk, and *links* each to one of its distinct values. Whatever it
 then learns about a value (a count, an id), it sends back along the links as a *reply* for every entry.
@@ -22,25 +22,27 @@ UNLINKED = -1
 @dataclass(frozen=True)
 class Partition:
     index: int
-    table: int
+    band: int
+    tables: range
     first_bucket: int
     end_bucket: int
     entries: int
 
     def span(self, spill: Spill) -> tuple[int, int]:
-        """Which of a chunk's entries for the table are this partition's."""
-        starts = spill.read(f"starts{self.table}", self.first_bucket, self.end_bucket + 1)
+        """Which of a chunk's entries for the band are this partition's."""
+        starts = spill.read(f"starts{self.band}", self.first_bucket, self.end_bucket + 1)
         return int(starts[0]), int(starts[-1])
 
 
-def plan_partitions(chunks: Sequence[Chunk], most_entries: int) -> tuple[Partition, ...]:
-    entries = np.sum([chunk.entries for chunk in chunks], axis=0).tolist()
-    text_bytes = np.sum([chunk.text_bytes for chunk in chunks], axis=0).tolist()
+def plan_partitions(log: ParsedLog, most_entries: int, others: Sequence[Chunk] = ()) -> tuple[Partition, ...]:
+    """`others` are further chunks whose entries the partitions must hold."""
+    entries = np.sum([chunk.entries for chunk in (*log.chunks, *others)], axis=0).tolist()
+    text_bytes = np.sum([chunk.text_bytes for chunk in (*log.chunks, *others)], axis=0).tolist()
     partitions: list[Partition] = []
-    for table, (size, text) in enumerate(zip(entries, text_bytes, strict=True)):
+    for band, (tables, size, text) in enumerate(zip(log.bands, entries, text_bytes, strict=True)):
         count = min(values.weight(size, text) // most_entries + 1, values.BUCKETS)
         for first, end in itertools.pairwise(values.BUCKETS * n // count for n in range(count + 1)):
-            partitions.append(Partition(len(partitions), table, first, end, size // count))
+            partitions.append(Partition(len(partitions), band, tables, first, end, size // count))
     return tuple(partitions)
 
 
@@ -60,13 +62,20 @@ class Exchange:
     def weights(self) -> list[int]:
         return [partition.entries for partition in self.partitions]
 
+    def by_table(self, amounts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+        """[tables, ...]: the sums of each partition's amounts, which are [its tables, ...]."""
+        totals = np.zeros((self.log.bands[-1].stop, *amounts[0].shape[1:]), np.int64)
+        for partition, own in zip(self.partitions, amounts, strict=True):
+            totals[partition.tables.start : partition.tables.stop] += own
+        return totals
+
     def replies(self, spills: Spills, chunk: int, missing: values.Values) -> list[values.Values]:
-        """For each table, what the partitions answered for each of a chunk's codes. `missing` is for code 0.
+        """For each band, what the partitions answered for each of a chunk's codes. `missing` is for code 0.
 
         In a partition's spill, `reply[bounds[n] : bounds[n + 1]]` is for chunk n.
         """
-        parts = [[np.array([missing])] for _ in self.log.schema.tables]
+        parts = [[np.array([missing])] for _ in self.log.bands]
         for partition in self.partitions:
             with spills.open(partition.index) as spill:
-                parts[partition.table].append(spill.read("reply", *spill.read("bounds", chunk, chunk + 2)))
+                parts[partition.band].append(spill.read("reply", *spill.read("bounds", chunk, chunk + 2)))
         return [np.concatenate(answers, dtype=missing.dtype) for answers in parts]

@@ -4,7 +4,6 @@ A row's id is its place within its table, and its rank is its place overall. The
 rows whose rank is below it.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,26 +13,22 @@ from hotset.pipeline import values
 from hotset.pipeline.data.histograms import Histograms
 from hotset.pipeline.data.partitions import Partition
 from hotset.pipeline.runtime.spill import Spills
-from hotset.schemas import layout
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ranking:
-    """`routed` has each partition's rows, grouped by range, and `ranges` each range's rows, sorted.
+    """`routed` has each partition's rows, grouped by range. `ranges` has each range's rows, by band, table and id.
 
-    `starts[p, r]` is where range r starts among the routed rows of partition p, and `tables[p]` is its table.
+    `starts[p, r]` is where range r starts among the routed rows of partition p, and `first_ids[t, r]` is the first id
+    of table t in it. Both go on to where the last range ends.
     """
 
     histograms: Histograms
     routed: Spills
     ranges: Spills
     starts: NDArray[np.int64]
-    tables: NDArray[np.int64]
+    first_ids: NDArray[np.int64]
     has_scores: bool
-
-    def first_ids(self, table: int) -> NDArray[np.int64]:
-        """A table's first id in each range, and its number of rows."""
-        return np.asarray(self.starts[self.tables == table].sum(axis=0) + layout.RESERVED_ROWS)
 
     def ids_of(self, partition: Partition) -> NDArray[np.int32]:
         """The id of each of a partition's values."""
@@ -48,12 +43,27 @@ class Ranking:
                 ids[own] = spill.read("ids", before[index], before[index] + len(own))
         return ids
 
-    def rows_of(self, table: int, first_id: int, end_id: int, names: list[str]) -> Iterator[list[values.Values]]:
-        """Some of `values`, `counts`, `ranks` and `scores` for a range of a table's ids, a piece at a time."""
-        firsts = self.first_ids(table)
-        for index in range(len(firsts) - 1):
-            start = max(first_id, firsts[index])
-            stop = min(end_id, firsts[index + 1])
-            if start < stop:
-                with self.ranges.open(index) as spill:
-                    yield [spill.read(f"{name}{table}", start - firsts[index], stop - firsts[index]) for name in names]
+    def rows_of(self, band: int, tables: range, first_id: int, end_id: int, names: list[str]) -> list[values.Values]:
+        """Some of `values`, `counts`, `ranks` and `scores`, by table and id, for some of a band's tables.
+
+        They go from `first_id` of the first table to `end_id` of the last, without the reserved rows. If that leaves
+        none, the list is empty.
+        """
+        firsts = self.first_ids[tables.start : tables.stop]
+        wanted = firsts.copy()
+        wanted[0] = wanted[0].clip(min=first_id)
+        wanted[-1] = wanted[-1].clip(max=end_id)
+        sizes = np.diff(wanted)
+        before = np.diff(self.first_ids[self.histograms.exchange.log.bands[band].start : tables.start].sum(axis=0))
+        starts = before + (wanted[0] - firsts[0])[:-1]
+        pieces = []
+        for index in np.flatnonzero(sizes.any(axis=0)).tolist():
+            stop = starts[index] + sizes[:, index].sum()
+            with self.ranges.open(index) as spill:
+                pieces.append([spill.read(f"{name}{band}", starts[index], stop) for name in names])
+        arrays = [values.concatenate(parts) for parts in zip(*pieces, strict=True)]
+        if len(tables) == 1:
+            return arrays
+        table_of_row = np.tile(np.arange(len(tables)), sizes.shape[1]).repeat(sizes.T.ravel())
+        order = values.group_by(table_of_row, len(tables))[0]
+        return [array.take(order) for array in arrays]

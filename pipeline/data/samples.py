@@ -4,6 +4,7 @@ A window is a fixed range of a split's lines, and becomes at most one hot and on
 four blocks, which become row groups. Neither depends on how the input was cut up.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -11,8 +12,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.data.chunks import decode
+from hotset.pipeline.data.bands import dense_bands
+from hotset.pipeline.data.chunks import decode, read_codes
 from hotset.pipeline.data.partitions import Exchange
+from hotset.pipeline.jit import kernel
 from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.schemas import layout, shards
 from hotset.schemas.errors import DatasetError
@@ -64,6 +67,41 @@ class Block:
         """One for each column of a shard."""
         return [self.row_numbers, *([] if self.labels is None else [self.labels]), *self.dense, *self.ids]
 
+    def cold_lookups(self, hot_rows: NDArray[np.int64]) -> NDArray[np.uint16]:
+        """How many each sample has. A table's hot rows are its first `hot_rows[table]` ids."""
+        counts = np.zeros(len(self.row_numbers), np.uint16)
+        _count_cold_lookups(self.ids, hot_rows.astype(np.int32), counts)
+        return counts
+
+    def take(self, samples: NDArray[np.intp]) -> "Block":
+        return Block(
+            self.row_numbers.take(samples),
+            None if self.labels is None else self.labels.take(samples),
+            _take(self.dense, samples),
+            _take(self.ids, samples),
+        )
+
+
+def _take(matrix: NDArray[Any], samples: NDArray[np.intp]) -> NDArray[Any]:
+    taken = np.empty((len(matrix), len(samples)), matrix.dtype)
+    _take_into(matrix.view(np.int32), samples.astype(np.uint32), taken.view(np.int32))
+    return taken
+
+
+@kernel
+def _take_into(matrix: NDArray[np.int32], samples: NDArray[np.uint32], taken: NDArray[np.int32]) -> None:
+    for column in range(len(matrix)):
+        for index, sample in enumerate(samples):
+            taken[column, np.uint64(index)] = matrix[column, sample]
+
+
+@kernel
+def _count_cold_lookups(ids: NDArray[np.int32], hot_rows: NDArray[np.int32], counts: NDArray[np.uint16]) -> None:
+    for table in range(len(ids)):
+        hot = hot_rows[table]
+        for sample in range(len(counts)):
+            counts[sample] += ids[table, sample] >= hot
+
 
 class Samples(Protocol):
     @property
@@ -101,7 +139,7 @@ class ChunkSamples:
     exchange: Exchange
     replies: Spills
 
-    @property
+    @functools.cached_property
     def columns(self) -> tuple[Column, ...]:
         return self.exchange.log.schema.shard_columns(labelled=self.exchange.log.labelled)
 
@@ -114,7 +152,9 @@ class ChunkSamples:
         return self.exchange.log.inputs
 
     def blocks(self, window: Window) -> Iterator[Block]:
-        chunks = self.exchange.log.chunks
+        log = self.exchange.log
+        chunks = log.chunks
+        dense = dense_bands(log.schema)
         current = -1
         ids = []
         for first, end in window.block_bounds:
@@ -126,15 +166,18 @@ class ChunkSamples:
                     current = index
                     ids = self.exchange.replies(self.replies, index, np.int32(layout.MISSING_ID))
                 place = slice(done, done + size)
-                done += size
                 with Spill(chunks[index].location) as spill:
                     start, stop, block.row_numbers[place] = chunks[index].select(spill, first, end)
                     if block.labels is not None:
                         block.labels[place] = spill.read("label", start, stop)
-                    for n, dense in enumerate(block.dense):
-                        decode(spill.read(f"numbers{n}"), spill.read(f"dense{n}", start, stop), dense[place])
-                    for table, dictionary in enumerate(ids):
-                        decode(dictionary, spill.read(f"codes{table}", start, stop), block.ids[table, place])
+                    for band, columns in enumerate(dense):
+                        numbers = spill.read(f"numbers{band}").view(np.int32)
+                        codes = read_codes(spill, f"dense{band}", columns, start, stop)
+                        decode(numbers, codes, block.dense[columns.start : columns.stop].view(np.int32), done)
+                    for band, tables in enumerate(log.bands):
+                        codes = read_codes(spill, f"codes{band}", tables, start, stop)
+                        decode(ids[band], codes, block.ids[tables.start : tables.stop], done)
+                done += size
             yield block
 
 
@@ -157,7 +200,11 @@ class ShardSamples:
 
     def shards_of(self, window: Window) -> list[Shard]:
         paths = [layout.shard_path(window.split, kind, window.part) for kind in layout.KINDS]
-        return [shard for shard in self.manifest.shards if shard.path in paths]
+        return [self._by_path[path] for path in paths if path in self._by_path]
+
+    @functools.cached_property
+    def _by_path(self) -> dict[str, Shard]:
+        return {shard.path: shard for shard in self.manifest.shards}
 
     def read(self, shard: Shard) -> list[NDArray[Any]]:
         with shards.open_parquet(self.dataset, shard) as file:

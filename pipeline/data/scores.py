@@ -28,17 +28,18 @@ class Scores:
 
     def of(self, partition: Partition) -> NDArray[np.float64]:
         """The score of each of a partition's values."""
-        size = self.histograms.counted[partition.index].values
-        if (fixed := self.fixed[partition.table]) is not None:
-            return np.full(size, fixed)
         with self.histograms.open(partition) as spill:
+            columns = spill.read("columns")
             links = spill.read("links")
             bounds = spill.read("bounds")
             firsts = spill.read("firsts")
-        scores = np.full(size + 1, self.start)  # the last is for unlinked entries
+        scores = np.full(len(columns) + 1, self.start)  # the last is for unlinked entries
         for index in self.histograms.exchange.log.training_chunks:
             own = links[bounds[index] : bounds[index + 1]]
             with self.spills.open(index) as spill:
-                found = spill.read(f"found{partition.table}", firsts[index], firsts[index] + len(own))
+                found = spill.read(f"found{partition.band}", firsts[index], firsts[index] + len(own))
             self.merge.at(scores, own, found)
+        for column, table in enumerate(partition.tables):
+            if (fixed := self.fixed[table]) is not None:
+                scores[:-1][columns == column] = fixed
         return scores[:-1]

@@ -1,5 +1,6 @@
 """The stored vocabulary: each table's rows in order of id, as Parquet parts, and the digests that vouch for them."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,13 @@ class Vocabulary:
     def table_rows(self) -> list[int]:
         ends = {part.table: part.first_id + part.rows for part in self.parts}
         return [ends.get(table, 0) for table in self.tables]
+
+    def table_of(self, part: VocabularyPart) -> int:
+        return self._numbers[part.table]
+
+    @functools.cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {table: number for number, table in enumerate(self.tables)}
 
     def by_table(self, results: Sequence[Result]) -> list[list[Result]]:
         """A result for each part, grouped by table."""

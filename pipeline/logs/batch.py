@@ -1,4 +1,4 @@
-"""A batch: consecutive lines of one log, as a matrix of 64-bit keys that the parsers fill."""
+"""A batch: consecutive lines of a log, as a matrix of 64-bit keys that the parsers fill."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from hotset.schemas.logs import LogSchema
 
 @dataclass(frozen=True)
 class Rejected:
-    """A bad line. `line` (from 1) and its `row` number (from 0) count within whatever holds this record."""
+    """A bad line. At first `line` (from 1) counts within its passage, and `row` (from 0) within its chunk."""
 
     line: int
     row: int
@@ -34,6 +34,28 @@ class Fault:
     cause: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Passage:
+    """The lines that a chunk has of one piece of its job, up to `cursor`. The last three fields are set later.
+
+    `numbered_lines` are samples and rejected lines, and `lines` counts blank ones too. `clicks` counts the labels of 1,
+    and `slow_lines` the good lines that were left to the plain parser.
+    """
+
+    piece: int
+    cursor: int
+    lines: int
+    numbered_lines: int
+    samples: int
+    clicks: int
+    faults: tuple[Fault, ...]
+    slow_lines: int
+    slow_cause: str
+    source: str = ""
+    first_line: int = 0
+    first_row: int = 0
+
+
 class FatalLine(Exception):
     """Ends the reading of a piece. Only its caller can tell how many lines come before the piece."""
 
@@ -46,7 +68,10 @@ class FatalLine(Exception):
 
 
 class LineBatch:
-    """`keys` has a slot for each column of the schema, and a spare one for fields that are passed over."""
+    """`keys` has a slot for each column of the schema, and a spare one for fields that are passed over.
+
+    `lines`, `faults` and `slow` are of the passage under way.
+    """
 
     def __init__(self, schema: LogSchema, *, cells: int, heap_bytes: int, skip_bad_lines: bool) -> None:
         self.schema = schema
@@ -56,13 +81,40 @@ class LineBatch:
         self.capacity = max(cells // max(len(schema.columns), 16) // 16, 1) * 16 + 8
         self.keys = np.empty((len(schema.columns) + 1, self.capacity), np.uint64)
         self.heap = np.empty(0, np.uint8)
+        self.label_slot = schema.slots("label")[0]
+        self.keys[self.label_slot] = 0  # an unlabelled log leaves it as it is
+        self.piece = 0
         self.cursor = 0
-        """How much of the piece has been consumed: bytes of text, or lines of Parquet."""
+        """How much of the job's `piece` has been consumed: bytes of text, or lines of Parquet."""
         self.clear()
 
     def clear(self) -> None:
-        self.samples = self.lines = self.used = self._rejected_bytes = 0
+        self.samples = self.used = self._rejected_bytes = 0
         self.rejected: list[Rejected] = []
+        self.passages: list[Passage] = []
+        self._start_passage()
+
+    def end_passage(self) -> None:
+        if not self.lines:
+            return
+        samples = self.samples - self._earlier_samples
+        passage = Passage(
+            piece=self.piece,
+            cursor=self.cursor,
+            lines=self.lines,
+            numbered_lines=samples + sum(fault.lines for fault in self.faults.values()),
+            samples=samples,
+            clicks=int(np.count_nonzero(self.keys[self.label_slot, self._earlier_samples : self.samples])),
+            faults=tuple(self.faults.values()),
+            slow_lines=self.slow.count,
+            slow_cause=self.slow.cause,
+        )
+        self.passages.append(passage)
+        self._start_passage()
+
+    def _start_passage(self) -> None:
+        self._earlier_samples = self.samples
+        self.lines = 0
         self.faults: dict[str, Fault] = {}
         self.slow = SlowLines()
 

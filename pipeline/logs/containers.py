@@ -8,8 +8,8 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, cast
 
 import pyarrow as pa
 from isal import igzip, isal_zlib
@@ -69,6 +69,37 @@ def buffered(read: Callable[[int], bytes]) -> Stream:
     return io.BufferedReader(Adapter(read), 1 << 16)
 
 
+def rejoined(start: bytes, rest: Stream) -> Stream:
+    """A stream with what was read from it put back."""
+    unread = [start]
+    return buffered(lambda size: unread.pop() if unread else rest.read(size))
+
+
+class _ForwardOnly:
+    """As much of a file as tarfile needs to go through it once. Its own mode for streams copies each byte thrice."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self._position = 0
+
+    def seekable(self) -> bool:
+        return False
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        content = self._stream.read(size)
+        self._position += len(content)
+        return content
+
+    def seek(self, position: int) -> None:
+        if position < self._position:
+            raise tarfile.ReadError("a member starts before the last one ends")
+        while self._position < position and self.read(min(position - self._position, 1 << 20)):
+            pass
+
+
 def container_of(stream: Stream) -> str | None:
     head = stream.peek(512)
     return next((name for name, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
@@ -97,7 +128,7 @@ def blaming(name: str) -> Iterator[None]:
         raise InputError(f"{name} is cut off or damaged ({error}). Download or copy it again.") from error
 
 
-def members(location: str, only: int | None = None) -> Iterator[tuple[int, str, Any, list[str]]]:
+def members(location: str, only: int | None = None) -> Generator[tuple[int, str, Any, list[str]], None, None]:
     """Each member's index, name, raw stream and containers. A file that is no archive has one, named ""."""
     with storage.open_read(location) as file:
         stream, layers = decompressed(file)
@@ -105,7 +136,7 @@ def members(location: str, only: int | None = None) -> Iterator[tuple[int, str, 
         if kind == "zip" and not layers:
             yield from _zip_members(location, file, only)
         elif kind == "tar":
-            with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
+            with tarfile.TarFile(fileobj=cast(Any, _ForwardOnly(stream))) as archive:
                 for index, entry in enumerate(archive):
                     if entry.islnk() or entry.issym():
                         raise InputError(f"{location} holds a link, {entry.name}. Unpack it, and name the logs.")

@@ -4,6 +4,7 @@ It is found once for each file, from the header and the first lines. Where those
 refused. Types come from the schema and are never inferred.
 """
 
+import collections
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -47,8 +48,11 @@ def check_width(fields: int) -> None:
         raise BadForm(f"has {fields:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
-def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema) -> Form:
-    """Find the schema's columns by their names where the header has any, and by position otherwise."""
+def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema, neighbour: Form | None = None) -> Form:
+    """Find the schema's columns by their names where the header has any, and by position otherwise.
+
+    Weighing the positions is slow, so it is not done where every line is as wide as those of the `neighbour`.
+    """
     slots = slots_by_name(header, schema)
     if any(slot >= 0 and schema.columns[slot].role in ("dense", "categorical") for slot in slots):
         form = Form(slots=tuple(slots), notes=("named columns", *_check_names(header, slots, schema)))
@@ -56,7 +60,9 @@ def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema)
         options = [form for form in _positional_forms(split_lines, schema) if len(header) in (0, len(form.slots))]
         if not options:
             raise BadForm(_mismatch(f"has {len(header)} columns, not named as in the schema", header, schema))
-        form = max(options, key=lambda option: _fit(option.slots, split_lines, schema))
+        if neighbour and all(len(fields) == len(neighbour.slots) for fields in split_lines):
+            options = [option for option in options if option.slots == neighbour.slots] or options
+        form = max(options, key=lambda option: _fit(option.slots, split_lines, schema)) if options[1:] else options[0]
         if any(named >= 0 and named != slot for named, slot in zip(slots, form.slots, strict=False)):
             raise BadForm(_mismatch("has its label elsewhere than the schema, and other names", header, schema))
         _refuse_misplaced_names(header, form.slots, schema)
@@ -110,11 +116,12 @@ def _refuse_doubtful_index(
 
 
 def _check_names(header: list[str], slots: list[int], schema: LogSchema) -> list[str]:
+    uses = collections.Counter(slots)
     for slot, column in enumerate(schema.columns):
-        if slots.count(slot) > 1:
+        if uses[slot] > 1:
             twins = [name for name, other in zip(header, slots, strict=True) if other == slot]
             raise BadForm(f"has the column {column.name} more than once, as {' and '.join(map(repr, twins))}")
-    absent = [c.name for slot, c in enumerate(schema.columns) if slot not in slots and c.type]
+    absent = [c.name for slot, c in enumerate(schema.columns) if not uses[slot] and c.type]
     if absent:
         raise BadForm(_mismatch(f"lacks the schema's column {some(absent)}", header, schema))
     extra = [name or "(unnamed)" for name, slot in zip(header, slots, strict=True) if slot < 0]
@@ -160,14 +167,15 @@ def _fit(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> 
 
 def _refuse_encoded(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> None:
     """Decimal ids are valid hex too, so only many of them together give an encoded log away."""
-    ids = [
-        (cell.removesuffix(".0"), schema.columns[slot].digits)
-        for fields in split_lines
-        for slot, cell in zip(slots, fields, strict=False)
-        if slot >= 0 and schema.columns[slot].type == "hex" and cell.lower() not in ("", *plain.MISSING_WORDS)
-    ]
-    decimal = all(re.fullmatch(r"0|-?[1-9]\d*", cell) for cell, _ in ids)
-    if len(ids) >= 10 and decimal and any(len(cell) != digits for cell, digits in ids):
+    ids = []
+    for fields in split_lines:
+        for slot, cell in zip(slots, fields, strict=False):
+            if slot >= 0 and schema.columns[slot].type == "hex" and cell.lower() not in ("", *plain.MISSING_WORDS):
+                id_ = cell.removesuffix(".0")
+                if not re.fullmatch(r"0|-?[1-9]\d*", id_):
+                    return
+                ids.append((id_, schema.columns[slot].digits))
+    if len(ids) >= 10 and any(len(cell) != digits for cell, digits in ids):
         raise BadForm(
             "looks already encoded: its ids are decimal numbers, where the schema expects hex. For "
             'Criteo use --schema criteo-encoded; in a schema of your own, the type "integer"'

@@ -31,8 +31,8 @@ _BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF
 _TOOL_PREFIXES = ("_", "_c", "col", "col_", "column", "column_", "field", "field_")
 
 
-def detect_text(head: bytes, schema: LogSchema) -> Form | None:
-    """The form of a text that starts with `head`, or None if it is empty."""
+def detect_text(head: bytes, schema: LogSchema, neighbour: Form | None = None) -> Form | None:
+    """The form of a text that starts with `head`, or None if it is empty. `neighbour` is that of the file before."""
     encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
     whole = len(head) < HEAD_BYTES
     text = head if encoding == "utf-8" else head.decode(encoding, "replace").encode()
@@ -49,14 +49,14 @@ def detect_text(head: bytes, schema: LogSchema) -> Form | None:
     if not filled:
         raise BadForm(f"has no row in its first {HEAD_BYTES:,} bytes")
 
-    delimiter = max(DELIMITERS, key=lambda mark: _fit_of_delimiter(list(filled.values()), mark, schema))
+    delimiter = _find_delimiter(list(filled.values()), schema)
     split_lines = [_cells(line, delimiter, schema) for line in filled.values()]
     if is_json(next(iter(filled.values()))) and (delimiter == "," or len(split_lines[0]) == 1):
         raise BadForm("is JSON or JSON Lines, which hotset does not read. Convert it to Parquet or CSV")
     check_width(max(map(len, split_lines)))
     above = _find_header(split_lines, schema)
     header = split_lines[above] if above >= 0 else []
-    form = match_columns(header, split_lines[above + 1 :], schema)
+    form = match_columns(header, split_lines[above + 1 :], schema, neighbour)
     _refuse_doubtful_header(header, form.slots, schema)
 
     skipped = list(filled)[above] + 1 if header else 0
@@ -103,6 +103,14 @@ def _cells(line: str, delimiter: str, schema: LogSchema) -> list[str]:
     return line.split(delimiter)
 
 
+def _find_delimiter(lines: list[str], schema: LogSchema) -> str:
+    text = "".join(lines)
+    marks = [mark for mark in DELIMITERS if mark in text]
+    if len(marks) == 1 and any(len(_cells(line, marks[0], schema)) == len(schema.columns) for line in lines):
+        return marks[0]
+    return max(DELIMITERS, key=lambda mark: _fit_of_delimiter(lines, mark, schema))
+
+
 def _fit_of_delimiter(lines: list[str], delimiter: str, schema: LogSchema) -> tuple[int, int]:
     split_lines = [_cells(line, delimiter, schema) for line in lines]
     named = max(sum(slot >= 0 for slot in slots_by_name(fields, schema)) for fields in split_lines[:_TITLE_LINES])
@@ -112,18 +120,22 @@ def _fit_of_delimiter(lines: list[str], delimiter: str, schema: LogSchema) -> tu
 
 
 def _has_padded_strings(split_lines: SplitLines, form: Form, schema: LogSchema) -> bool:
+    if not any(slot >= 0 and schema.columns[slot].type == "string" for slot in form.slots[1:]):
+        return False
     later = [cell for fields in split_lines for cell in fields[1:] if cell]
-    has_strings = any(slot >= 0 and schema.columns[slot].type == "string" for slot in form.slots[1:])
-    return has_strings and bool(later) and all(cell.startswith(" ") for cell in later)
+    return bool(later) and all(cell.startswith(" ") for cell in later)
 
 
 def _find_header(split_lines: SplitLines, schema: LogSchema) -> int:
     """The header's index, or -1 if there is none."""
+    fullest = 0
     for index, cells in enumerate(split_lines[:_TITLE_LINES]):
+        # What stands above a header may be too full for a title, and must then not be lost.
+        if 2 * fullest > max(map(len, split_lines[index:_TITLE_LINES])):
+            break
         if _is_header(cells, split_lines[index + 1 :], schema):
-            # What stands above it may be too full for a title, and must then not be lost.
-            too_full = any(len(title) > 1 and 2 * sum(map(bool, title)) > len(cells) for title in split_lines[:index])
-            return -1 if too_full else index
+            return -1 if 2 * fullest > len(cells) else index
+        fullest = max(fullest, sum(map(bool, cells)) if len(cells) > 1 else 0)
     return -1
 
 

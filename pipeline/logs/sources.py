@@ -4,10 +4,11 @@ import contextlib
 import itertools
 import posixpath
 import re
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, replace
 
 from hotset.pipeline.logs import containers, files, head, parquet, sidecars
-from hotset.pipeline.logs.files import InputFile
+from hotset.pipeline.logs.files import InputFile, natural_order
 from hotset.pipeline.logs.form import BadForm, Form
 from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
@@ -28,6 +29,7 @@ class Source:
     member: int
     containers: tuple[str, ...]
     form: Form | None
+    labelled: bool
     bytes: int
     row_groups: tuple[int, ...] = ()
 
@@ -55,8 +57,9 @@ class Source:
         packed = set(self.containers) - {"tar"}
         return self.bytes * (_COMPRESSION_RATIO if packed else 1) // self.form.line_bytes
 
-    def labelled(self, schema: LogSchema) -> bool:
-        return self.form is not None and schema.slots("label")[0] in self.form.slots
+    @property
+    def in_tar(self) -> bool:
+        return "tar" in self.containers
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,10 @@ class Piece:
     stop: int | None
     bytes: int
 
+    @property
+    def estimated_lines(self) -> int:
+        return self.source.estimated_lines * self.bytes // max(self.source.bytes, 1)
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -77,57 +84,89 @@ class Contents:
     passed_over: list[str]
 
 
-def open_sources(schema: LogSchema, file: InputFile) -> Contents:
-    """Look into a file. An archive is read to its end, so that damage shows before any work is done."""
-    found: list[tuple[str, int, list[str], Form | None]] = []
-    passed_over = []
+@dataclass(frozen=True)
+class Member:
+    """What a walk is at: no log, or one with its `content` from the start, for as long as the walk waits."""
+
+    name: str
+    source: Source | None = None
+    content: containers.Stream | None = None
+
+
+def open_files(schema: LogSchema, bundle: Sequence[InputFile]) -> list[Contents]:
+    """Look into each file. Of a tar archive this gives only the first log, since the others lie behind it."""
+    opened = []
+    neighbour = None
+    for file in bundle:
+        found: list[Source | str] = []
+        with contextlib.closing(walk(schema, file, neighbour)) as members:
+            for member in members:
+                found.append(member.source or member.name)
+                if member.source and member.source.in_tar:
+                    break
+        opened.append(contents_of(file, found))
+        neighbour = opened[-1].sources[-1].form or neighbour
+    return opened
+
+
+def walk(schema: LogSchema, file: InputFile, neighbour: Form | None = None) -> Generator[Member, None, None]:
+    """A file's members, in the order in which it holds them. `neighbour` is the form of the file before it."""
+    label = schema.slots("label")[0]
     name = file.location
     try:
-        with containers.blaming(name), contextlib.closing(containers.members(name)) as members:  # type: ignore[type-var]
+        with containers.blaming(name), contextlib.closing(containers.members(name)) as members:
             for index, member, raw, outer in members:
                 name = f"{file.location}::{member}" if member else file.location
                 relative = member.lstrip("./") if "../" in member else member.removeprefix("./")
                 if sidecars.is_sidecar(relative):
-                    passed_over.append(name)
+                    yield Member(name)
                     continue
                 stream, inner = containers.decompressed(raw)
                 if sidecars.is_doubtful(relative) and not sidecars.holds_log(relative, stream, schema):
-                    passed_over.append(name)
+                    yield Member(name)
                     continue
+                layers = (*outer, *inner)
                 kind = containers.container_of(stream)
-                if kind == "parquet" and not outer + inner:
-                    layout, row_groups = parquet.detect(name, schema)
-                    whole = Source(
-                        file=file,
-                        name=name,
-                        member=0,
-                        containers=(kind,),
-                        form=layout,
-                        bytes=file.bytes,
-                        row_groups=row_groups,
-                    )
-                    return Contents([whole], [])
-                if kind:
-                    raise BadForm(f"is {kind} within {(outer + inner)[-1]}, which cannot be streamed. Unpack it")
-                found.append((name, index, outer + inner, head.detect_text(stream.read(head.HEAD_BYTES), schema)))
+                form: Form | None
+                if kind == "parquet" and not layers:
+                    layers = (kind,)
+                    form, row_groups = parquet.detect(name, schema)
+                elif kind:
+                    raise BadForm(f"is {kind} within {layers[-1]}, which cannot be streamed. Unpack it")
+                else:
+                    start = stream.read(head.HEAD_BYTES)
+                    stream = containers.rejoined(start, stream)
+                    form = head.detect_text(start, schema, neighbour)
+                    row_groups = ()
+                source = Source(
+                    file=file,
+                    name=name,
+                    member=index,
+                    containers=layers,
+                    form=form,
+                    labelled=form is not None and label in form.slots,
+                    bytes=file.bytes,
+                    row_groups=row_groups,
+                )
+                yield Member(name, source, stream)
     except BadForm as error:
         raise InputError(f"{name} {error}.") from None
-    if not found:
+
+
+def contents_of(file: InputFile, found: Sequence[Source | str]) -> Contents:
+    """`found` has a file's logs, and the names of its other members."""
+    logs = sorted((each for each in found if isinstance(each, Source)), key=lambda log: natural_order(log.name))
+    passed_over = [each for each in found if isinstance(each, str)]
+    if not logs:
         raise InputError(f"The archive {file.location} holds no log files. {sidecars.sentence(passed_over)}".strip())
-    logs = [
-        Source(
-            file=file, name=name, member=index, containers=tuple(layers), form=layout, bytes=file.bytes // len(found)
-        )
-        for name, index, layers, layout in sorted(found, key=lambda entry: files.natural_order(entry[0]))
-    ]
-    return Contents(logs, passed_over)
+    return Contents([replace(log, bytes=file.bytes // len(logs)) for log in logs], passed_over)
 
 
-def select_for_training(sources: list[Source], schema: LogSchema) -> list[Source]:
+def select_for_training(sources: list[Source]) -> list[Source]:
     """The sources without Kaggle's unlabelled test.txt, where that merely lies beside the rest."""
     kept = []
     for source in sources:
-        if source.form is None or source.labelled(schema):
+        if source.form is None or source.labelled:
             kept.append(source)
         elif _chosen(source) or files.split_named(posixpath.basename(source.name.split("::")[-1])) != "test":
             raise _no_labels(source)
@@ -140,12 +179,12 @@ def select_for_training(sources: list[Source], schema: LogSchema) -> list[Source
     return kept
 
 
-def select_for_scoring(sources: list[Source], schema: LogSchema) -> list[Source]:
+def select_for_scoring(sources: list[Source]) -> list[Source]:
     """All labelled or all unlabelled: of an archive with both, such as Kaggle's, the unlabelled ones."""
-    unlabelled = [source for source in sources if source.form and not source.labelled(schema)]
+    unlabelled = [source for source in sources if source.form and not source.labelled]
     mixed = {source.file for source in unlabelled}
-    kept = [source for source in sources if not (source.labelled(schema) and source.file in mixed)]
-    if unlabelled and (other := next((source for source in kept if source.labelled(schema)), None)):
+    kept = [source for source in sources if not (source.labelled and source.file in mixed)]
+    if unlabelled and (other := next((source for source in kept if source.labelled), None)):
         raise InputError(f"{other.name} has labels and {unlabelled[0].name} has none. Apply them separately.")
     return kept
 
@@ -175,6 +214,11 @@ def place(line: int, column: str | None, *, is_parquet: bool) -> str:
     return f"{'row' if is_parquet else 'line'} {line}" + (f", column {column}" if column else "")
 
 
+def whole(stream: Source) -> Piece:
+    assert stream.form
+    return Piece(stream, stream.form.start, None, stream.bytes)
+
+
 def cut(source: Source, *, piece_bytes: int, piece_lines: int) -> list[Piece]:
     if source.form is None:
         return []
@@ -190,7 +234,7 @@ def cut(source: Source, *, piece_bytes: int, piece_lines: int) -> list[Piece]:
                 lines = 0
         return pieces
     if not source.seekable:
-        return [Piece(source, source.form.start, None, source.bytes)]
+        return [whole(source)]
     size = max(source.bytes - source.form.start, 0)
     count = -(-size // piece_bytes)
     bounds = [source.form.start + size * n // count for n in range(count + 1)] if count else []

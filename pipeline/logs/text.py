@@ -22,12 +22,17 @@ _LINES_AT_ONCE = 88
 _PADDING = bytes(kernels.PADDING)
 
 
-def read_text(piece: Piece, batch: LineBatch, *, pad_short_rows: bool) -> Iterator[None]:
-    """Read a piece from `batch.cursor` on. Yields whenever the batch is full, for the caller to clear it."""
+def read_text(
+    piece: Piece, batch: LineBatch, content: containers.Stream | None, *, pad_short_rows: bool
+) -> Iterator[None]:
+    """Read a piece from `batch.cursor` on. Yields whenever the batch is full, for the caller to clear it.
+
+    `content` is that of a source that cannot be cut into pieces, if it is open already.
+    """
     assert piece.source.form
     parser = TextParser(piece.source.form, batch, pad_short_rows=pad_short_rows)
-    blocks = _file_blocks if piece.source.seekable else _stream_blocks
-    for block in blocks(piece, batch.cursor):
+    seekable = piece.source.seekable
+    for block in _file_blocks(piece, batch.cursor) if seekable else _stream_blocks(piece, batch.cursor, content):
         yield from parser.parse(block)
 
 
@@ -209,15 +214,15 @@ def _file_blocks(piece: Piece, cursor: int) -> Iterator[bytes]:
             yield block
 
 
-def _stream_blocks(piece: Piece, cursor: int) -> Iterator[bytes]:
+def _stream_blocks(piece: Piece, cursor: int, content: containers.Stream | None) -> Iterator[bytes]:
     """A stream cannot be cut into pieces, but a second thread can inflate it while this one parses."""
     source = piece.source
     assert source.form
-    members: Any = containers.members(source.file.location, only=source.member)
+    members = containers.members(source.file.location, only=source.member)
     with containers.blaming(source.name), contextlib.closing(members), ThreadPoolExecutor(1) as pool:
-        stream = _as_utf8_lines(containers.decompressed(next(members)[2])[0], source.form)
+        stream = _as_utf8_lines(content or containers.decompressed(next(members)[2])[0], source.form)
         _discard(stream, piece.start + cursor)
-        ahead = [pool.submit(_read_block, stream, BLOCK_BYTES) for _ in range(32)]
+        ahead = [pool.submit(_read_block, stream, BLOCK_BYTES) for _ in range(min(source.bytes >> 16, 32) + 1)]
         try:
             while block := ahead.pop(0).result():
                 ahead.append(pool.submit(_read_block, stream, BLOCK_BYTES))

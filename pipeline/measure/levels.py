@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline.jit import kernel
+from hotset.pipeline.values import sum_by
 
 _DIVIDED_COUNTS = 8
 _TABLE_GROUPS = 32
@@ -28,19 +29,15 @@ def levels_of(counts: NDArray[np.int64], table: int, tables: int) -> NDArray[np.
 
 
 def samples_by_level(codes: Sequence[NDArray[Any]], counts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
-    """`counts[table][codes[table]]` are the counts of the samples' rows."""
+    """`counts[band][codes[band]]` are the counts of the samples' rows, [samples, the band's tables]."""
     worst = np.full(len(codes[0]), _RESERVED)
-    for table, (own_codes, own_counts) in enumerate(zip(codes, counts, strict=True)):
-        _lower(own_codes, own_counts, _tie_break(table, len(codes)), worst)
+    tables = sum(own.shape[1] for own in codes)
+    tie_breaks = np.array([_tie_break(table, tables) for table in range(tables)])
+    for own_codes, own_counts in zip(codes, counts, strict=True):
+        _lower(own_codes, own_counts, tie_breaks, worst)
+        tie_breaks = tie_breaks[own_codes.shape[1] :]
     merits, samples = np.unique(worst, return_counts=True)
     return sum_by(_level(merits), samples, LEVELS)
-
-
-def sum_by(groups: NDArray[np.intp], amounts: NDArray[np.int64], size: int) -> NDArray[np.int64]:
-    """Like `np.bincount` with weights, but in integers."""
-    sums = np.zeros(size, np.int64)
-    np.add.at(sums, groups, amounts)
-    return sums
 
 
 def _tie_break(table: int, tables: int) -> int:
@@ -56,7 +53,11 @@ def _level(merits: NDArray[np.int64]) -> NDArray[np.intp]:
 
 
 @kernel
-def _lower(codes: NDArray[Any], counts: NDArray[np.int64], tie_break: int, worst: NDArray[np.int64]) -> None:
-    for index, code in enumerate(codes):
-        count = counts[np.uint32(code)]
-        worst[index] = min(worst[index], count * _TABLE_GROUPS + tie_break if count else _RESERVED)
+def _lower(
+    codes: NDArray[Any], counts: NDArray[np.int64], tie_breaks: NDArray[np.int64], worst: NDArray[np.int64]
+) -> None:
+    for table in range(codes.shape[1]):
+        tie_break = tie_breaks[table]
+        for sample in range(len(codes)):
+            count = counts[np.uint32(codes[sample, table])]
+            worst[sample] = min(worst[sample], count * _TABLE_GROUPS + tie_break if count else _RESERVED)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from hotset.pipeline.data.hot_set import HotSet
 from hotset.pipeline.data.vocabulary import Vocabulary, reserved_rows
-from hotset.pipeline.measure.levels import LEVELS, levels_of, sum_by
+from hotset.pipeline.measure.levels import LEVELS, levels_of
+from hotset.pipeline.values import sum_by
 from hotset.schemas.manifest import VocabularyPart
 
 COUNT_BINS = 48
@@ -52,7 +53,7 @@ def tally_part(vocabulary: Vocabulary, part: VocabularyPart, sizes: NDArray[np.i
     cuts = ranks.searchsorted(sizes)
     reserved = reserved_rows(part)
     distinct, rows = np.unique(counts[reserved:], return_counts=True)
-    level = levels_of(distinct, vocabulary.tables.index(part.table), len(vocabulary.tables))
+    level = levels_of(distinct, vocabulary.table_of(part), len(vocabulary.tables))
     levels = np.array([sum_by(level, amounts, LEVELS) for amounts in (rows, rows * distinct)])
     levels[:, -1] += reserved, counts[:reserved].sum()
     bins = np.frexp(distinct)[1].astype(np.intp) - 1

@@ -26,8 +26,8 @@ DEFAULT = "samples"
 class TrainingChunk:
     """A chunk's training samples. `row_numbers` is their `row` column.
 
-    `codes[table][sample]` is a sample's entry in the chunk's dictionary, and `counts[table][code]` that entry's count
-    in the whole training split. A count of 0 marks a reserved row.
+    Tables come in bands. `codes[band][sample, table]` is a lookup's entry in the chunk's dictionary for that band, and
+    `counts[band][code]` that entry's count in the whole training split. A count of 0 marks a reserved row.
     """
 
     row_numbers: NDArray[np.int64]
@@ -39,7 +39,7 @@ class TrainingChunk:
 class Scoring:
     """How each row gets a score. The lowest become hot first, and ties go by falling count.
 
-    of_chunk: for each table, a finding for each of the chunk's codes.
+    of_chunk: for each band, a finding for each of the chunk's codes.
     merge, start: a row's score begins as `start`, and becomes `merge(score, finding)` for each chunk that has the row.
         It must come out the same however the log is cut into chunks.
     of_table: given a table's number of rows, one score for all of them, or None to go by the findings.

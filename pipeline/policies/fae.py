@@ -39,7 +39,7 @@ def is_sampled(row_numbers: NDArray[np.int64], seed: int) -> NDArray[np.bool_]:
 def _sampled_counts(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArray[np.float64]]:
     drawn = is_sampled(chunk.row_numbers, settings.seed)
     return [
-        np.bincount(codes[drawn], minlength=len(counts)).astype(np.float64)
+        np.bincount(codes[drawn].ravel(), minlength=len(counts)).astype(np.float64)
         for codes, counts in zip(chunk.codes, chunk.counts, strict=True)
     ]
 

@@ -14,7 +14,7 @@ from hotset.pipeline.settings import DatasetSettings
 
 
 def lowest_costs(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArray[np.float64]]:
-    """For each table and code, the lowest cost of a sample that has it."""
+    """For each band and code, the lowest cost of a sample that has it."""
     costs = np.zeros(len(chunk.row_numbers))
     for codes, counts in zip(chunk.codes, chunk.counts, strict=True):
         _add_costs(codes, (counts > 0) / np.maximum(counts, 1), costs)
@@ -27,14 +27,17 @@ def lowest_costs(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArra
 
 @kernel
 def _add_costs(codes: Codes, cost_of_code: NDArray[np.float64], costs: NDArray[np.float64]) -> None:
-    for index, code in enumerate(codes):
-        costs[index] += cost_of_code[code]
+    for table in range(codes.shape[1]):
+        for sample in range(len(codes)):
+            costs[sample] += cost_of_code[codes[sample, table]]
 
 
 @kernel
 def _lower(codes: Codes, costs: NDArray[np.int64], lowest: NDArray[np.int64]) -> None:
-    for index, code in enumerate(codes):
-        lowest[code] = min(lowest[code], costs[index])
+    for table in range(codes.shape[1]):
+        for sample in range(len(codes)):
+            code = codes[sample, table]
+            lowest[code] = min(lowest[code], costs[sample])
 
 
 POLICY = Policy(scoring=Scoring(of_chunk=lowest_costs, merge=np.minimum, start=np.inf))

@@ -1,109 +1,203 @@
-"""Parse: input files to chunks, with every line numbered and given its split. Text is read this once only."""
+"""Parse: input files to chunks, with every line numbered and given its split. Text is read this once only.
+
+Files are first looked into, and then parsed in pieces. A tar archive can only be looked into by reading all of it, so
+its logs are parsed on the way.
+"""
 
 import contextlib
 import itertools
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
 
-from hotset.pipeline.data.chunks import Chunk, ParsedLog, save_chunk
-from hotset.pipeline.logs import parquet, sidecars, slow, sources, text
+from hotset.pipeline.data.chunks import Chunk, ParsedLog
+from hotset.pipeline.data.jobs import Job, JobFailed, Parsing, parse_job, parse_pieces, read_piece
+from hotset.pipeline.data.numbering import join_chunks
+from hotset.pipeline.logs import sidecars, slow, sources, text
 from hotset.pipeline.logs.batch import FatalLine, LineBatch
 from hotset.pipeline.logs.files import InputFile
-from hotset.pipeline.logs.sources import Piece, Source
-from hotset.pipeline.runtime import tasks
+from hotset.pipeline.logs.sources import Contents, Piece, Source
+from hotset.pipeline.runtime import resources
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.runtime.resources import Geometry
 from hotset.pipeline.settings import DatasetSettings, fingerprint
-from hotset.schemas import layout
 from hotset.schemas.errors import InputError
-from hotset.schemas.logs import LogSchema
-from hotset.schemas.manifest import Input, Split
+
+T = TypeVar("T")
 
 # Measured on logs with Kaggle's skew; see docs/scale.md.
 SCRATCH_BYTES_PER_CELL = 3.2
 DATASET_BYTES_PER_CELL = 1.4
 
 _LINES_TRIED = 256
+_MOST_IN_A_BUNDLE = 500
 
 
 @dataclass(frozen=True)
-class _Parsing:
-    settings: DatasetSettings
-    geometry: Geometry
+class _Archive:
+    """All that a tar archive holds, and the chunks of the jobs that were done on the way, by their places."""
 
-
-class _PieceFailed(Exception):
-    """Carries the piece's place in scratch, the lines in its finished chunks, and the FatalLine."""
+    contents: Contents
+    parsed: dict[str, list[Chunk]]
 
 
 def log_identities(files: Sequence[InputFile], settings: DatasetSettings) -> list[str]:
-    """What the parsing of each file depends on."""
-    return [fingerprint(file, settings.schema, settings.on_bad_row, settings.pad_short_rows) for file in files]
+    """What the parsing of each bundle of files depends on."""
+    common = fingerprint(settings.schema, settings.on_bad_row, settings.pad_short_rows)
+    return [fingerprint(bundle, common) for bundle in _bundles(files, lambda file: file.bytes)]
 
 
-def parse(
-    build: Build,
-    files: Sequence[InputFile],
-    settings: DatasetSettings,
-    select: Callable[[list[Source], LogSchema], list[Source]],
-) -> ParsedLog:
-    schema = settings.schema
-    sizes = [file.bytes for file in files]
-    folders = dict(zip(files, build.log_folders, strict=True))
+def parse(build: Build, files: Sequence[InputFile], settings: DatasetSettings, *, training: bool) -> ParsedLog:
+    """For `training` the logs must have labels. For scoring, those without are preferred."""
+    bundles = list(_bundles(files, lambda file: file.bytes))
+    folders = {file: folder for bundle, folder in zip(bundles, build.log_folders, strict=True) for file in bundle}
+    sizes = [sum(file.bytes for file in bundle) for bundle in bundles]
     receipts = [f"{folder}/sources.json" for folder in build.log_folders]
-    opened = build.map("open", sources.open_sources, schema, files, weights=sizes, receipts=receipts)
-    found = [source for contents in opened for source in contents.sources]
-    if passed_over := [name for contents in opened for name in contents.passed_over]:
-        build.progress.note(sidecars.sentence(passed_over))
-    chosen = select(found, schema)
-    sources.refuse_twins(chosen)
-    _announce(build, found, chosen)
-    cells = sum(source.estimated_lines for source in chosen) * len(schema.columns)
+    opened = build.map("open", sources.open_files, settings.schema, bundles, weights=sizes, receipts=receipts)
+    contents = dict(zip(files, itertools.chain.from_iterable(opened), strict=True))
+    cells = sum(log.estimated_lines for own in contents.values() for log in own.sources) * len(settings.schema.columns)
     build.size_up(
         cells=cells,
         scratch_bytes=int(cells * SCRATCH_BYTES_PER_CELL),
         dataset_bytes=int(cells * DATASET_BYTES_PER_CELL),
     )
-
-    most_bytes = build.geometry.piece_bytes
-    most_lines = build.geometry.chunk_cells // len(schema.columns)
-    pieces = [
-        piece for source in chosen for piece in sources.cut(source, piece_bytes=most_bytes, piece_lines=most_lines)
-    ]
-    places = [f"{folders[p.source.file]}/parse/{p.source.member}-{p.start}-{p.stop}" for p in pieces]
-    _foretell_slowness(build, settings, pieces)
+    parsing = Parsing(settings, build.geometry)
     try:
-        parsed = _parse_pieces(build, _Parsing(settings, build.geometry), pieces, places)
+        firsts = [own.sources[0] for own in contents.values() if own.sources[0].in_tar]
+        archives = _read_archives(build, parsing, firsts, folders, training)
+        contents |= {first.file: archive.contents for first, archive in zip(firsts, archives, strict=True)}
+        chosen = _choose(build, contents.values(), training)
+        jobs = list(_plan(parsing, chosen, folders))
+        if not archives:
+            _foretell_slowness(build, settings, [piece for job in jobs for piece in job.pieces])
+        parsed = _parse_jobs(build, parsing, jobs, {k: v for archive in archives for k, v in archive.parsed.items()})
     finally:
         for file in files:
             file.check_unchanged()
-
-    by_source: dict[Source, list[Chunk]] = {source: [] for source in chosen}
-    for piece, piece_chunks in zip(pieces, parsed, strict=True):
-        by_source[piece.source] += piece_chunks
-    chunks, inputs = _number_lines(by_source)
-    _announce_slowness(build, chunks)
-    splits = _split(chunks, dict(zip(chosen, inputs, strict=True)), Fraction(settings.holdout))
-    return ParsedLog(schema, any(source.labelled(schema) for source in chosen), chunks, splits, inputs)
+    log = join_chunks(chosen, parsed, settings)
+    _announce_slowness(build, log)
+    return log
 
 
-def _announce(build: Build, found: list[Source], chosen: list[Source]) -> None:
+def _bundles(things: Iterable[T], bytes_of: Callable[[T], int]) -> Iterator[tuple[T, ...]]:
+    """Neighbours that are too small to be worth a task each go together. Any other is alone."""
+    room = resources.GEOMETRY.piece_bytes // 2
+    for is_small, run in itertools.groupby(things, lambda thing: 8 * bytes_of(thing) < room):
+        bundle: list[T] = []
+        filled = 0
+        for thing in run:
+            if bundle and (not is_small or filled >= room or len(bundle) == _MOST_IN_A_BUNDLE):
+                yield tuple(bundle)
+                bundle = []
+                filled = 0
+            bundle.append(thing)
+            filled += bytes_of(thing)
+        yield tuple(bundle)
+
+
+def _read_archives(
+    build: Build, parsing: Parsing, firsts: list[Source], folders: dict[InputFile, str], training: bool
+) -> list[_Archive]:
+    """`firsts` has the first log of each."""
+    if not firsts:
+        return []
+    build.progress.note(f"Reading the archive {firsts[0].file.location}{_and_more(len(firsts) - 1)}.")
+    _foretell_slowness(build, parsing.settings, [sources.whole(first) for first in firsts if first.form])
+    todo = [(first, folders[first.file], training or first.labelled) for first in firsts]
+    receipts = [f"{folder}/parse/{fingerprint(first.name, labelled)[:16]}.json" for first, folder, labelled in todo]
+    sizes = [first.bytes for first in firsts]
+    return build.map("parse", _read_archive, parsing, todo, weights=sizes, unit="bytes", receipts=receipts)
+
+
+def _read_archive(parsing: Parsing, task: tuple[Source, str, bool]) -> _Archive:
+    """Only logs that are `labelled`, or are not, are parsed here. If others are chosen, they get a second pass."""
+    first, folder, labelled = task
+    found = []
+    parsed: dict[str, list[Chunk]] = {}
+
+    def share_done(lines: int) -> float:
+        earlier = sum(chunk.numbered_lines for chunks in parsed.values() for chunk in chunks)
+        return (earlier + lines) / max(first.estimated_lines, 1)
+
+    failed = False
+    with contextlib.closing(sources.walk(parsing.settings.schema, first.file)) as members:
+        for member in members:
+            found.append(member.source or member.name)
+            if member.source and member.source.form and member.source.labelled == labelled and not failed:
+                job = Job(folder, (sources.whole(member.source),))
+                try:
+                    parsed[job.place] = parse_pieces(parsing, job, share_done, member.content)
+                except JobFailed:  # whether this is the first bad line of the whole log is not known yet
+                    failed = True
+    return _Archive(sources.contents_of(first.file, found), parsed)
+
+
+def _choose(build: Build, contents: Collection[Contents], training: bool) -> list[Source]:
+    found = [source for own in contents for source in own.sources]
+    if passed_over := [name for own in contents for name in own.passed_over]:
+        build.progress.note(sidecars.sentence(passed_over))
+    chosen = sources.select_for_training(found) if training else sources.select_for_scoring(found)
+    sources.refuse_twins(chosen)
     kept = set(chosen)
     for (description, used), group in itertools.groupby(found, lambda source: (source.description, source in kept)):
         first, *rest = group
-        more = f" and {len(rest):,} more, up to {rest[-1].name}" if rest else ""
+        more = f"{_and_more(len(rest))}, up to {rest[-1].name}" if rest else ""
         build.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
+    return chosen
+
+
+def _and_more(count: int) -> str:
+    return f" and {count:,} more" if count else ""
+
+
+def _plan(parsing: Parsing, chosen: list[Source], folders: dict[InputFile, str]) -> Iterator[Job]:
+    most_bytes = parsing.geometry.piece_bytes
+    most_lines = parsing.geometry.chunk_cells // len(parsing.settings.schema.columns)
+    for (folder, in_tar), logs in itertools.groupby(chosen, lambda log: (folders[log.file], log.in_tar)):
+        pieces = [piece for log in logs for piece in sources.cut(log, piece_bytes=most_bytes, piece_lines=most_lines)]
+        for bundle in zip(pieces) if in_tar else _bundles(pieces, lambda piece: piece.source.bytes):
+            yield Job(folder, bundle)
+
+
+def _parse_jobs(
+    build: Build, parsing: Parsing, jobs: list[Job], done: dict[str, list[Chunk]]
+) -> list[tuple[Job, list[Chunk]]]:
+    """On a bad line, the jobs before it are finished: they number it, and may hold an earlier one."""
+    places = [job.place for job in jobs]
+    todo = [job for job, place in zip(jobs, places, strict=True) if place not in done]
+    failure: tuple[str, int, int, FatalLine] | None = None
+    while todo:
+        sizes = [job.bytes for job in todo]
+        own = [job.place for job in todo]
+        receipts = [f"{place}.json" for place in own]
+        unit = "" if failure else "bytes"
+        try:
+            parsed = build.map("parse", parse_job, parsing, todo, weights=sizes, unit=unit, receipts=receipts)
+            done = done | dict(zip(own, parsed, strict=True))
+            break
+        except JobFailed as error:
+            failure = error.args
+            todo = todo[: own.index(failure[0])]
+    if failure is None:
+        return [(job, done[place]) for job, place in zip(jobs, places, strict=True)]
+
+    place, piece, lines, bad = failure
+    source = jobs[places.index(place)].pieces[piece].source
+    for job, earlier in zip(jobs, places[: places.index(place)], strict=False):
+        passages = [passage for chunk in done[earlier] for passage in chunk.passages]
+        lines += sum(passage.lines for passage in passages if job.pieces[passage.piece].source == source)
+    line = (source.form.lines if source.form else 0) + lines + bad.line
+    way_out = " To set such rows aside instead, add --on-bad-row skip." if bad.skippable else ""
+    where = sources.place(line, bad.column, is_parquet=source.is_parquet)
+    raise InputError(f"{source.name}, {where}: {bad.cause}.{way_out}")
 
 
 def _foretell_slowness(build: Build, settings: DatasetSettings, pieces: list[Piece]) -> None:
     """Try the first lines of a long input, so that nobody waits hours to learn why it took hours."""
-    # A later member of an archive is reached only through all that comes before it.
-    if sum(piece.bytes for piece in pieces) <= build.geometry.piece_bytes or pieces[0].source.member:
+    if sum(piece.bytes for piece in pieces) <= build.geometry.piece_bytes:
         return
-    if cause := build.map("try", _try_first_lines, settings, pieces[:1])[0]:
-        build.progress.note(f"{pieces[0].source.name} will be slow to parse. Its first lines have {cause}.")
+    first = pieces[0]
+    if cause := build.map("try", _try_first_lines, settings, [first])[0]:
+        build.progress.note(f"{first.source.name} will be slow to parse. Its first lines have {cause}.")
 
 
 def _try_first_lines(settings: DatasetSettings, piece: Piece) -> str:
@@ -111,141 +205,17 @@ def _try_first_lines(settings: DatasetSettings, piece: Piece) -> str:
     cells = _LINES_TRIED * len(settings.schema.columns)
     batch = LineBatch(settings.schema, cells=cells, heap_bytes=text.BLOCK_BYTES, skip_bad_lines=True)
     with contextlib.suppress(FatalLine):  # the parse proper reports it, with its place
-        next(_read(piece, batch, settings), None)
+        next(read_piece(piece, batch, settings), None)
     return batch.slow.cause if slow.is_felt(batch.slow.count, batch.lines) else ""
 
 
-def _announce_slowness(build: Build, chunks: Sequence[Chunk]) -> None:
-    slow_lines = sum(chunk.slow_lines for chunk in chunks)
-    lines = sum(chunk.lines for chunk in chunks)
+def _announce_slowness(build: Build, log: ParsedLog) -> None:
+    passages = log.passages
+    slow_lines = sum(passage.slow_lines for passage in passages)
+    lines = sum(passage.lines for passage in passages)
     if slow.is_felt(slow_lines, lines):
-        worst = max(chunks, key=lambda chunk: chunk.slow_lines)
+        worst = max(passages, key=lambda passage: passage.slow_lines)
         build.progress.note(
             f"{slow_lines:,} of {lines:,} lines went to the slow parser, which takes about a hundred times as long. "
             f"Those in {worst.source} have {worst.slow_cause}."
         )
-
-
-def _parse_pieces(build: Build, parsing: _Parsing, pieces: list[Piece], places: list[str]) -> list[list[Chunk]]:
-    """On a bad line, the pieces before it are finished: they number it, and may hold an earlier one."""
-    todo = list(zip(pieces, places, strict=True))
-    receipts = [f"{place}.json" for place in places]
-    failure: tuple[str, int, FatalLine] | None = None
-    while True:
-        sizes = [piece.bytes for piece, _ in todo]
-        unit = "" if failure else "bytes"
-        try:
-            parsed = build.map("parse", _parse_piece, parsing, todo, weights=sizes, unit=unit, receipts=receipts)
-            break
-        except _PieceFailed as error:
-            failure = error.args
-            todo = todo[: places.index(failure[0])]
-    if failure is None:
-        return parsed
-    _, lines, bad = failure
-    source = pieces[len(todo)].source
-    for piece, chunks in zip(pieces, parsed, strict=False):
-        lines += sum(chunk.lines for chunk in chunks if piece.source == source)
-    line = (source.form.lines if source.form else 0) + lines + bad.line
-    way_out = " To set such rows aside instead, add --on-bad-row skip." if bad.skippable else ""
-    raise InputError(f"{source.name}, {_place(source, line, bad.column)}: {bad.cause}.{way_out}")
-
-
-def _place(source: Source, line: int, column: str | None) -> str:
-    return sources.place(line, column, is_parquet=source.is_parquet)
-
-
-def _read(piece: Piece, batch: LineBatch, settings: DatasetSettings) -> Iterator[None]:
-    source = piece.source
-    assert source.form
-    if source.is_parquet:
-        return parquet.read_parquet(source.name, source.form, range(piece.start, piece.stop or 0), batch)
-    return text.read_text(piece, batch, pad_short_rows=settings.pad_short_rows)
-
-
-def _parse_piece(parsing: _Parsing, task: tuple[Piece, str]) -> list[Chunk]:
-    """A stream is one piece however long it is, so each of its chunks has a receipt of its own."""
-    piece, place = task
-    source = piece.source
-    settings = parsing.settings
-    batch = LineBatch(
-        settings.schema,
-        cells=parsing.geometry.chunk_cells,
-        heap_bytes=parsing.geometry.chunk_text_bytes,
-        skip_bad_lines=settings.on_bad_row == "skip",
-    )
-    chunks: list[Chunk] = []
-
-    def advance(*, reused: bool = False) -> None:
-        expected = source.estimated_lines * piece.bytes / max(source.bytes, 1)
-        tasks.advance(min(sum(chunk.numbered_lines for chunk in chunks) / max(expected, 1), 0.99), reused=reused)
-
-    while chunk := tasks.load_receipt(f"{place}-{batch.cursor}.json", Chunk):
-        chunks.append(chunk)
-        batch.cursor = chunk.cursor
-    advance(reused=True)
-    try:
-        for _ in itertools.chain(_read(piece, batch, settings), [None]):
-            if batch.lines:
-                name = f"{place}-{chunks[-1].cursor if chunks else 0}"
-                chunks.append(save_chunk(batch, f"{name}.spill", labelled=source.labelled(settings.schema)))
-                source.file.check_unchanged()
-                tasks.save_receipt(f"{name}.json", chunks[-1])
-                batch.clear()
-                advance()
-    except FatalLine as bad:
-        raise _PieceFailed(place, sum(chunk.lines for chunk in chunks), bad) from None
-    return chunks
-
-
-def _number_lines(by_source: dict[Source, list[Chunk]]) -> tuple[tuple[Chunk, ...], tuple[Input, ...]]:
-    numbered = []
-    inputs = []
-    row = 0
-    for source, chunks in by_source.items():
-        first_row = row
-        line = source.form.lines if source.form else 0
-        for chunk in chunks:
-            numbered.append(replace(chunk, source=source.name, first_line=line, first_row=row))
-            row += chunk.numbered_lines
-            line += chunk.lines
-        lines = row - first_row
-        samples = sum(chunk.samples for chunk in chunks)
-        if lines and not samples:
-            first = next(bad for chunk in numbered[-len(chunks) :] for bad in chunk.rejected())
-            place = _place(source, first.line, first.column)
-            raise InputError(f"{source.name}: every row is bad. The first is {place}: {first.cause}.")
-        # Spark writes empty parts, but any other empty file is more likely a download that failed.
-        if not lines and (source.file.named or not source.name.rsplit("/", 1)[-1].startswith("part-")):
-            raise InputError(f"{source.name} is empty: it has no rows.")
-        inputs.append(
-            Input(
-                path=source.name,
-                bytes=source.bytes,
-                first_row=first_row,
-                rows=lines,
-                rejected=lines - samples,
-                form=source.description,
-            )
-        )
-    return tuple(chunk for chunk in numbered if chunk.numbered_lines), tuple(inputs)
-
-
-def _split(chunks: Sequence[Chunk], inputs: dict[Source, Input], holdout: Fraction) -> dict[str, Split]:
-    lines = dict.fromkeys(("train", "holdout", "validation", "test"), 0)
-    for source, counted in inputs.items():
-        lines[source.file.part] += counted.rows
-    for source in inputs:
-        if not lines[source.file.part]:
-            raise InputError(f"{source.name} is empty, as is all of the {source.file.part} input.")
-    tail = math.floor(lines["train"] * holdout + Fraction(1, 2))
-    held = tail + lines["holdout"]
-    sizes = [lines["train"] - tail, held // 2 + lines["validation"], held - held // 2 + lines["test"]]
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    splits = {
-        name: Split(first, end, sum(chunk.samples_between(first, end) for chunk in chunks))
-        for name, (first, end) in zip(layout.SPLITS, bounds, strict=True)
-    }
-    if lines["train"] and not splits["train"].samples:
-        raise InputError(f"--holdout {holdout} leaves none of the {lines['train']:,} rows to train on.")
-    return splits

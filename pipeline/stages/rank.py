@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.data import merit
-from hotset.pipeline.data.histograms import Histograms
+from hotset.pipeline.data.histograms import OF_VALUES, Histograms
 from hotset.pipeline.data.merit import Merit
 from hotset.pipeline.data.partitions import Partition
 from hotset.pipeline.data.ranking import Ranking
@@ -52,16 +52,16 @@ def rank(build: Build, histograms: Histograms, scores: Scores | None, prefix: st
         build.discard(scores.spills)
     bounds = _bounds_of_ranges(build, histograms, drawn, stride)
 
-    sizes = [counted.values for counted in histograms.counted]
-    starts = build.map(sorting.routed.step, _route, (sorting, bounds), exchange.partitions, weights=sizes)
+    sizes = [counted.values.sum() for counted in histograms.counted]
+    routed = build.map(sorting.routed.step, _route, (sorting, bounds), exchange.partitions, weights=sizes)
     build.discard(sorting.merged)
 
     ranking = Ranking(
         histograms=histograms,
         routed=sorting.routed,
         ranges=build.spills(f"{prefix}sort"),
-        starts=np.array(starts),
-        tables=np.array([partition.table for partition in exchange.partitions]),
+        starts=np.array([starts.sum(axis=0) for starts in routed]),
+        first_ids=exchange.by_table(routed) + layout.RESERVED_ROWS,
         has_scores=scores is not None and scores.stored,
     )
     sizes = np.diff(ranking.starts.sum(axis=0)).tolist()
@@ -109,7 +109,7 @@ def _check_alike_texts_fit(
 def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[Merit]:
     sorting, stride = context
     with sorting.histograms.open(partition) as spill:
-        rows = {name: spill.read(name) for name in ("values", "counts")}
+        rows = {name: spill.read(name) for name in OF_VALUES}
     if sorting.scores:
         rows["scores"] = sorting.scores.of(partition)
         sorting.merged.write(partition.index, {"scores": rows["scores"]})
@@ -119,49 +119,58 @@ def _draw(context: tuple[_Sorting, int], partition: Partition) -> list[Merit]:
         lengths = np.diff(values.text_buffers(rows["values"])[0])
         filled[1:] = np.cumsum(np.diff(filled) // _worth(lengths))
     chosen = filled.searchsorted(np.arange(partition.index * 7919 % stride, filled[-1], stride), side="right") - 1
-    return merit.merits({name: array.take(chosen) for name, array in rows.items()}, partition.table)
+    return merit.merits({name: array.take(chosen) for name, array in rows.items()}, partition.tables.start)
 
 
 def _route(context: tuple[_Sorting, list[Merit]], partition: Partition) -> NDArray[np.int64]:
+    """Returns [tables, ranges + 1]: how many of each table's rows come before each range."""
     sorting, bounds = context
     with sorting.histograms.open(partition) as spill:
-        rows = {name: spill.read(name) for name in ("values", "counts")}
+        rows = {name: spill.read(name) for name in OF_VALUES}
     if sorting.scores:
         with sorting.merged.open(partition.index) as spill:
             rows["scores"] = spill.read("scores")
-    order, starts = values.group_by(merit.ranges_of(rows, partition.table, bounds), len(bounds) + 1)
+    ranges = merit.ranges_of(rows, partition.tables.start, bounds)
+    order = values.group_by(ranges, len(bounds) + 1)[0]
     routed = {name: array.take(order) for name, array in rows.items()}
     sorting.routed.write(partition.index, routed | {"order": order.astype(np.int32)})
-    return starts
+    shape = (len(partition.tables), len(bounds) + 2)
+    sizes = np.bincount(rows["columns"] * np.intp(shape[1]) + ranges + 1, minlength=math.prod(shape))
+    return sizes.reshape(shape).cumsum(axis=1)
 
 
 def _sort(context: tuple[_Sorting, Ranking], index: int) -> bool:
     sorting, ranking = context
-    names = ["values", "counts", *(["scores"] if sorting.scores else [])]
+    exchange = sorting.histograms.exchange
+    names = [*OF_VALUES, *(["scores"] if sorting.scores else [])]
     pieces: dict[int, list[list[Any]]] = {}
-    for partition, starts in zip(sorting.histograms.exchange.partitions, ranking.starts, strict=True):
+    for partition, starts in zip(exchange.partitions, ranking.starts, strict=True):
         if starts[index] < starts[index + 1]:
             with sorting.routed.open(partition.index) as spill:
                 piece = [spill.read(name, starts[index], starts[index + 1]) for name in names]
-            pieces.setdefault(partition.table, []).append(piece)
-    tables = {
-        table: dict(zip(names, map(values.concatenate, zip(*pieces.pop(table), strict=True)), strict=True))
-        for table in list(pieces)
+            pieces.setdefault(partition.band, []).append(piece)
+    bands = {
+        band: dict(zip(names, map(values.concatenate, zip(*pieces.pop(band), strict=True)), strict=True))
+        for band in list(pieces)
     }
-    if not tables:
+    if not bands:
         return True
 
-    order, table_of_row = merit.order_of(tables)
-    places, table_starts = values.group_by(table_of_row[order], max(tables) + 1)
-    first_rank = int(ranking.starts[:, index].sum()) + layout.RESERVED_ROWS * len(sorting.histograms.table_rows)
+    order, table_of_row = merit.order_of({exchange.log.bands[band].start: rows for band, rows in bands.items()})
+    first_ids = ranking.first_ids[:, index]
+    places, table_starts = values.group_by(table_of_row[order], len(first_ids))
+    by_table = order[places]
+    ids = np.empty(len(order), np.int32)
+    ids[by_table] = np.arange(len(order)) + np.repeat(first_ids - table_starts[:-1], np.diff(table_starts))
 
-    arrays: dict[str, values.Values] = {"ids": np.empty(len(order), np.int32)}
-    for table, rows in tables.items():
-        start, stop = table_starts[table : table + 2]
-        own = order[places[start:stop]]
-        arrays["ids"][own] = np.arange(*ranking.first_ids(table)[index : index + 2])
-        arrays[f"ranks{table}"] = places[start:stop] + first_rank
-        kept = names if ranking.has_scores else names[:2]
-        arrays |= {f"{name}{table}": rows[name].take(own - start) for name in kept}
+    arrays: dict[str, values.Values] = {"ids": ids}
+    kept = ["values", "counts", *(["scores"] if ranking.has_scores else [])]
+    for band, rows in bands.items():
+        tables = exchange.log.bands[band]
+        start = table_starts[tables.start]
+        stop = table_starts[tables.stop]
+        arrays[f"ranks{band}"] = places[start:stop] + first_ids.sum()
+        own = by_table[start:stop] - start
+        arrays |= {f"{name}{band}": rows[name].take(own) for name in kept}
     ranking.ranges.write(index, arrays)
     return True

@@ -14,6 +14,6 @@ def _write_lines(dataset: str, chunks: list[Chunk]) -> bool:
     with storage.open_write(f"{dataset}/{layout.REJECTED}") as file:
         for chunk in chunks:
             file.writelines(
-                f"{records.dumps({'file': chunk.source, **vars(bad)})}\n".encode() for bad in chunk.rejected()
+                f"{records.dumps({'file': name, **vars(bad)})}\n".encode() for name, bad in chunk.rejected()
             )
     return True

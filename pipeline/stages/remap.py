@@ -14,6 +14,7 @@ from hotset.pipeline.logs.parquet import text_keys
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.schemas import layout
+from hotset.schemas.logs import LogColumn
 from hotset.schemas.manifest import VocabularyPart
 
 
@@ -40,9 +41,9 @@ def remap_frozen(build: Build, log: ParsedLog, vocabulary: Vocabulary) -> ChunkS
     """The vocabulary is cut into hash buckets as chunks are, so that a partition can hold its share of both."""
     sizes = [part.rows for part in vocabulary.parts]
     indexed = build.spills("index")
-    context = (log, vocabulary, indexed)
+    context = (log, log.schema.tables, vocabulary, indexed)
     known = build.map(indexed.step, _index_part, context, list(enumerate(vocabulary.parts)), weights=sizes, unit="rows")
-    exchange = Exchange(log, plan_partitions([*log.chunks, *known], build.geometry.partition_entries))
+    exchange = Exchange(log, plan_partitions(log, build.geometry.partition_entries, known))
     replies = build.spills("remap")
     build.map(
         replies.step,
@@ -55,12 +56,15 @@ def remap_frozen(build: Build, log: ParsedLog, vocabulary: Vocabulary) -> ChunkS
     return ChunkSamples(exchange, replies)
 
 
-def _index_part(context: tuple[ParsedLog, Vocabulary, Spills], task: tuple[int, VocabularyPart]) -> Chunk:
-    log, vocabulary, indexed = context
+def _index_part(
+    context: tuple[ParsedLog, list[LogColumn], Vocabulary, Spills], task: tuple[int, VocabularyPart]
+) -> Chunk:
+    log, columns, vocabulary, indexed = context
     index, part = task
-    table = vocabulary.tables.index(part.table)
+    table = vocabulary.table_of(part)
+    band = next(band for band, tables in enumerate(log.bands) if table in tables)
     reserved = reserved_rows(part)
-    column = log.schema.tables[table]
+    column = columns[table]
     known = texts = vocabulary.read(part, "value")[0][reserved:]
     if column.type != "string":
         known = np.empty(len(texts), np.uint64)
@@ -70,10 +74,13 @@ def _index_part(context: tuple[ParsedLog, Vocabulary, Spills], task: tuple[int, 
             known = values.integer_keys(texts)
     order, starts = values.by_bucket(known)
     ids = (order + part.first_id + reserved).astype(np.int32)
-    indexed.write(index, {f"values{table}": known.take(order), f"starts{table}": starts, "ids": ids})
-    only = np.arange(len(vocabulary.tables)) == table
+    own = {"values": known.take(order), "columns": np.full(len(ids), log.bands[band].index(table), np.uint8)}
+    indexed.write(index, {f"{name}{band}": array for name, array in (own | {"starts": starts}).items()} | {"ids": ids})
+    only = np.arange(len(log.bands)) == band
     return replace(
         log.chunks[0],
+        passages=(),
+        clipped=(),
         location=indexed.location(index),
         entries=tuple((only * len(known)).tolist()),
         text_bytes=tuple((only * values.text_bytes(known)).tolist()),
@@ -82,17 +89,19 @@ def _index_part(context: tuple[ParsedLog, Vocabulary, Spills], task: tuple[int, 
 
 def _look_up(context: tuple[Exchange, list[Chunk], Spills], partition: Partition) -> bool:
     exchange, known, replies = context
-    parts = [part for part in known if part.entries[partition.table]]
+    parts = [part for part in known if part.entries[partition.band]]
     entries = []
+    columns = []
     ids = [np.empty(0, np.int32)]
     for chunk in (*parts, *exchange.log.chunks):
         with Spill(chunk.location) as spill:
             span = partition.span(spill)
-            entries.append(spill.read(f"values{partition.table}", *span))
+            entries.append(spill.read(f"values{partition.band}", *span))
+            columns.append(spill.read(f"columns{partition.band}", *span))
             if "ids" in spill:
                 ids.append(spill.read("ids", *span))
     # The known values are distinct and come first, so their codes are 1, 2, 3 and so on.
-    codes = values.factorize(values.concatenate(entries))[1]
+    codes = values.factorize_in_columns(values.concatenate(entries), np.concatenate(columns))[2]
     known_ids = np.concatenate(ids)
     links = np.minimum(codes[len(known_ids) :] - 1, len(known_ids)).astype(np.int32)
     bounds = np.cumsum([0, *map(len, entries[len(parts) :])])

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from hotset.pipeline.data.chunks import read_codes
 from hotset.pipeline.data.histograms import Histograms
 from hotset.pipeline.data.scores import Scores
 from hotset.pipeline.measure.levels import samples_by_level
@@ -40,7 +41,7 @@ def _score_chunk(context: tuple[Histograms, Spills, Scoring, DatasetSettings], i
     counts = histograms.exchange.replies(histograms.spills, index, missing=np.int64(0))
     with Spill(chunk.location) as spill:
         _, samples, row_numbers = chunk.select(spill, 0, log.train_end)
-        codes = [spill.read(f"codes{table}", 0, samples) for table in range(len(counts))]
+        codes = [read_codes(spill, f"codes{band}", tables, 0, samples) for band, tables in enumerate(log.bands)]
     found = scoring.of_chunk(TrainingChunk(row_numbers, codes, counts), settings)
-    spills.write(index, {f"found{table}": own[1:] for table, own in enumerate(found)})
+    spills.write(index, {f"found{band}": own[1:] for band, own in enumerate(found)})
     return samples_by_level(codes, counts)

@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Sequence
 from fractions import Fraction
 
-from hotset.pipeline.data.chunks import Chunk, ParsedLog
+from hotset.pipeline.data.chunks import ParsedLog
+from hotset.pipeline.logs.batch import Passage
 from hotset.pipeline.logs.sources import place
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.units import format_share
@@ -19,17 +20,17 @@ _MANY_LINES = 100
 
 
 def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None:
-    by_input = {name: list(chunks) for name, chunks in itertools.groupby(log.chunks, lambda chunk: chunk.source)}
+    by_input = {name: list(own) for name, own in itertools.groupby(log.passages, lambda passage: passage.source)}
     if log.labelled:
         label = log.schema.columns[log.schema.slots("label")[0]].name
-        for name, chunks in by_input.items():
-            if any(fault.column == label for chunk in chunks for fault in chunk.faults):
-                _refuse_one_label(log, chunks, name)
-        _refuse_one_label(log, log.chunks, "the input")
+        for name, passages in by_input.items():
+            if any(fault.column == label for passage in passages for fault in passage.faults):
+                _refuse_one_label(log, passages, name)
+        _refuse_one_label(log, log.passages, "the input")
     if max_bad_share is not None and _bad_share(log.inputs) > max_bad_share:
-        raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.chunks)}")
+        raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.passages)}")
     if _bad_share(log.inputs) > _WARNING_SHARE:
-        cause = _commonest_cause(log, log.chunks)
+        cause = _commonest_cause(log, log.passages)
         build.progress.warn(f"Warning: {_loss(log.inputs)} are bad, and were set aside. {cause}")
         return
     worst = max(log.inputs, key=lambda source: _bad_share([source]) * (source.rejected >= _MANY_LINES))
@@ -44,14 +45,14 @@ def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fracti
         raise InputError(f"{_over_the_ceiling(inputs, max_bad_share)} See {dataset}/{layout.REJECTED}")
 
 
-def _refuse_one_label(log: ParsedLog, chunks: Sequence[Chunk], name: str) -> None:
-    samples = sum(chunk.samples for chunk in chunks)
-    clicks = sum(chunk.clicks for chunk in chunks)
-    bad = sum(chunk.numbered_lines for chunk in chunks) - samples
+def _refuse_one_label(log: ParsedLog, passages: Sequence[Passage], name: str) -> None:
+    samples = sum(passage.samples for passage in passages)
+    clicks = sum(passage.clicks for passage in passages)
+    bad = sum(passage.numbered_lines for passage in passages) - samples
     if bad and clicks in (0, samples):
         raise InputError(
             f"Setting aside {bad:,} bad row{'s' * (bad > 1)} of {name} leaves only the label {int(clicks > 0)}, so a "
-            f"whole class may be lost. {_commonest_cause(log, chunks)} Mend those rows, or take them out of the log."
+            f"whole class may be lost. {_commonest_cause(log, passages)} Mend those rows, or take them out of the log."
         )
 
 
@@ -69,12 +70,12 @@ def _over_the_ceiling(inputs: Sequence[Input], max_bad_share: Fraction) -> str:
     return f"{_loss(inputs)} are bad, which is more than --max-bad-share {float(max_bad_share):g}."
 
 
-def _commonest_cause(log: ParsedLog, chunks: Sequence[Chunk]) -> str:
+def _commonest_cause(log: ParsedLog, passages: Sequence[Passage]) -> str:
     lines = collections.Counter[str]()
-    for chunk in chunks:
-        lines.update({fault.kind: fault.lines for fault in chunk.faults})
+    for passage in passages:
+        lines.update({fault.kind: fault.lines for fault in passage.faults})
     kind, count = lines.most_common(1)[0]
-    chunk, first = next((chunk, fault) for chunk in chunks for fault in chunk.faults if fault.kind == kind)
-    is_parquet = next(source for source in log.inputs if source.path == chunk.source).form.startswith("parquet")
-    where = place(chunk.first_line + first.line, first.column, is_parquet=is_parquet)
-    return f"The commonest cause, in {count:,} of them, is as in {chunk.source}, {where}: {first.cause}."
+    passage, first = next((each, fault) for each in passages for fault in each.faults if fault.kind == kind)
+    is_parquet = next(source for source in log.inputs if source.path == passage.source).form.startswith("parquet")
+    where = place(passage.first_line + first.line, first.column, is_parquet=is_parquet)
+    return f"The commonest cause, in {count:,} of them, is as in {passage.source}, {where}: {first.cause}."

@@ -1,5 +1,6 @@
 """Vocabulary: each table's rows in order of id, as Parquet parts whose bounds depend on the table alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,14 +8,26 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hotset.pipeline import values
+from hotset.pipeline.data.histograms import Histograms
 from hotset.pipeline.data.ranking import Ranking
 from hotset.pipeline.data.vocabulary import Vocabulary, digest_values, id_space
 from hotset.pipeline.runtime.build import Build
 from hotset.schemas import layout, shards
+from hotset.schemas.logs import LogColumn
 from hotset.schemas.manifest import VocabularyPart
 
 PART_ROWS = 1 << 19
 _PART_TEXT_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class _Part:
+    band: int
+    table: int
+    column: LogColumn
+    number: int
+    first_id: int
+    end_id: int
 
 
 @dataclass(frozen=True)
@@ -24,49 +37,74 @@ class _Written:
 
 
 def write_vocabulary(build: Build, ranking: Ranking) -> Vocabulary:
-    histograms = ranking.histograms
-    parts = []
-    for table, (rows, text) in enumerate(zip(histograms.table_rows, histograms.by_table("text_bytes"), strict=True)):
-        step = max(min(PART_ROWS, _PART_TEXT_BYTES * rows // max(text, 1)), layout.RESERVED_ROWS)
-        parts += [(table, first // step, first, min(first + step, rows)) for first in range(0, rows, step)]
-    sizes = [end - first for *_, first, end in parts]
-    written = build.map("vocabulary", _write_part, (ranking, build.dataset), parts, weights=sizes, unit="rows")
+    log = ranking.histograms.exchange.log
+    todo = list(_plan(ranking.histograms))
+    sizes = [sum(part.end_id - part.first_id for part in parts) for parts in todo]
+    done = build.map("vocabulary", _write_parts, (ranking, build.dataset), todo, weights=sizes, unit="rows")
+    written = [each for parts in done for each in parts]
     return Vocabulary(
         build.dataset,
-        tuple(table.name for table in histograms.exchange.log.schema.tables),
+        tuple(table.name for table in log.schema.tables),
         tuple(each.part for each in written),
         id_space((each.part, each.digest) for each in written),
-        histograms.exchange.log.splits["train"].samples,
+        log.splits["train"].samples,
     )
 
 
-def _write_part(context: tuple[Ranking, str], task: tuple[int, int, int, int]) -> _Written:
+def _plan(histograms: Histograms) -> Iterator[list[_Part]]:
+    """Neighbouring parts of a band share a task, as long as together they are no more than a full one."""
+    columns = histograms.exchange.log.schema.tables
+    table_rows = histograms.table_rows
+    for band, tables in enumerate(histograms.exchange.log.bands):
+        parts: list[_Part] = []
+        filled = 0.0
+        for table in tables:
+            rows = table_rows[table]
+            text_bytes = int(histograms.totals.text_bytes[table])
+            step = max(min(PART_ROWS, _PART_TEXT_BYTES * rows // max(text_bytes, 1)), layout.RESERVED_ROWS)
+            for first in range(0, rows, step):
+                end = min(first + step, rows)
+                if filled + (end - first) / step > 1:
+                    yield parts
+                    parts = []
+                    filled = 0.0
+                parts.append(_Part(band, table, columns[table], first // step, first, end))
+                filled += (end - first) / step
+        yield parts
+
+
+def _write_parts(context: tuple[Ranking, str], parts: list[_Part]) -> list[_Written]:
     ranking, dataset = context
-    table, number, first_id, end_id = task
-    histograms = ranking.histograms
-    column = histograms.exchange.log.schema.tables[table]
     names = {"values": "value", "counts": "count", "ranks": "rank"}
     if ranking.has_scores:
         names["scores"] = "score"
-    pieces = [
-        [values.spell(raw, column), *rest] for raw, *rest in ranking.rows_of(table, first_id, end_id, list(names))
-    ]
-    if not first_id:
-        rare = histograms.by_table("rare_accesses")[table]
-        missing = histograms.exchange.log.splits["train"].samples - histograms.by_table("accesses")[table] - rare
-        reserved = [
-            pa.nulls(2, pa.large_string()),
-            np.array([missing, rare]),
-            np.arange(2) + 2 * table,
-            np.full(2, -np.inf),
-        ]
-        pieces.insert(0, reserved[: len(names)])
-    texts, *numbers = map(values.concatenate, zip(*pieces, strict=True))
-    ids = np.arange(first_id, end_id, dtype=np.int32)
-    content = pa.Table.from_arrays(
-        [shards.as_arrow(ids), texts, *map(shards.as_arrow, numbers)], ["id", *names.values()]
-    )
+    tables = range(parts[0].table, parts[-1].table + 1)
+    rows = ranking.rows_of(parts[0].band, tables, parts[0].first_id, parts[-1].end_id, list(names))
+    written = []
+    start = 0
+    for part in parts:
+        pieces = [] if part.first_id else [_reserved_rows(ranking.histograms, part.table)[: len(names)]]
+        stop = start + part.end_id - max(part.first_id, layout.RESERVED_ROWS)
+        if start < stop:
+            raw, *numbers = (array[start:stop] for array in rows)
+            pieces.append([values.spell(raw, part.column), *numbers])
+        start = stop
+        texts, *numbers = map(values.concatenate, zip(*pieces, strict=True))
+        ids = np.arange(part.first_id, part.end_id, dtype=np.int32)
+        arrays = [shards.as_arrow(ids), texts, *map(shards.as_arrow, numbers)]
+        stored = _store(dataset, part, pa.Table.from_arrays(arrays, ["id", *names.values()]))
+        written.append(_Written(stored, digest_values(texts)))
+    return written
 
+
+def _reserved_rows(histograms: Histograms, table: int) -> list[values.Values]:
+    """Their values, counts, ranks and scores."""
+    rare = histograms.totals.rare_accesses[table]
+    missing = histograms.exchange.log.splits["train"].samples - histograms.totals.accesses[table] - rare
+    return [pa.nulls(2, pa.large_string()), np.array([missing, rare]), np.arange(2) + 2 * table, np.full(2, -np.inf)]
+
+
+def _store(dataset: str, part: _Part, content: pa.Table) -> VocabularyPart:
     sink = pa.BufferOutputStream()
     packed = dict.fromkeys(("id", "count", "rank"), "DELTA_BINARY_PACKED") | {"value": "DELTA_LENGTH_BYTE_ARRAY"}
     pq.write_table(
@@ -74,15 +112,18 @@ def _write_part(context: tuple[Ranking, str], task: tuple[int, int, int, int]) -
         sink,
         use_dictionary=False,
         column_encoding=packed,
-        compression={"value": "none" if column.type == "hex" else "zstd", "score": "zstd"},
+        compression={"value": "none" if part.column.type == "hex" else "zstd", "score": "zstd"},
         write_statistics=["id"],
         write_page_checksum=True,
         store_schema=False,
     )
-    path = layout.vocabulary_path(column.name, number)
+    path = layout.vocabulary_path(part.column.name, part.number)
     encoded = sink.getvalue()
-    checksum = shards.store(dataset, path, encoded)
-    part = VocabularyPart(
-        path=path, rows=len(ids), bytes=encoded.size, checksum=checksum, table=column.name, first_id=first_id
+    return VocabularyPart(
+        path=path,
+        rows=len(content),
+        bytes=encoded.size,
+        checksum=shards.store(dataset, path, encoded),
+        table=part.column.name,
+        first_id=part.first_id,
     )
-    return _Written(part, digest_values(texts))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.data.hot_set import find_cold_lookups
 from hotset.pipeline.data.samples import Samples, Window, windows
 from hotset.pipeline.measure.rows import RowTally
 from hotset.pipeline.measure.samples import SampleCounter, SampleTally
@@ -41,13 +40,12 @@ def write(build: Build, samples: Samples, rows: RowTally) -> tuple[tuple[Shard, 
 
 def _write_window(writing: _Writing, window: Window) -> _Written:
     writers = {kind: ShardWriter(writing.samples.columns, writing.table_rows) for kind in layout.KINDS}
-    counter = SampleCounter(writing.samples, window.split, writing.cuts)
+    counter = SampleCounter(writing.samples, window.split, writing.cuts, writing.hot_rows)
     for block in writing.samples.blocks(window):
-        cold = find_cold_lookups(block.ids, writing.hot_rows)
-        is_hot = cold.per_sample == 0
-        for kind, chosen in (("hot", np.flatnonzero(is_hot)), ("cold", np.flatnonzero(~is_hot))):
-            writers[kind].append([array.take(chosen, mode="clip") for array in block.arrays])
-        counter.add(block, cold)
+        cold_lookups = block.cold_lookups(writing.hot_rows)
+        counter.add(block, cold_lookups)
+        writers["hot"].append(block.take(np.flatnonzero(cold_lookups == 0)).arrays)
+        writers["cold"].append(block.take(np.flatnonzero(cold_lookups)).arrays)
     shards = tuple(
         writer.save(writing.dataset, window.split, kind, window.part)
         for kind, writer in writers.items()

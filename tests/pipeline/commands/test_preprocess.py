@@ -70,6 +70,7 @@ def test_counts_above_32_bits(lines, tmp_path, monkeypatch):
         real(location, arrays | {"counts8": arrays["counts8"] << 31})
 
     monkeypatch.setattr(chunks, "write_spill", inflated)
+    monkeypatch.setattr("hotset.pipeline.stages.parse._MOST_IN_A_BUNDLE", 1)
     for day in range(3):
         write(tmp_path / "days" / f"day_{day}", lines[:1])
     preprocess(tmp_path / "days", tmp_path / "out", holdout=0)

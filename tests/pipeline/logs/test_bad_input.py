@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from hotset.pipeline import Coverage, preprocess, rebudget, verify
-from hotset.pipeline.stages import parse
+from hotset.pipeline.data import jobs
 from hotset.schemas import InputError
 from tests.pipeline.audit import audit, criteo_rows
 from tests.pipeline.logs.test_forms import NAMES, changed, parquet, tarred, text, zipped, zstd
@@ -183,12 +183,12 @@ def test_a_file_of_bad_rows_alone_is_refused_even_when_skipping(rows, tmp_path):
 
 
 def test_an_input_that_changes_during_the_run(rows, tmp_path, monkeypatch):
-    real = parse.save_chunk
+    real = jobs.save_chunk
 
     def append_then_save(*arguments, **options):
         with (tmp_path / "log").open("ab") as file:
             file.write(text(rows[:1]))
         return real(*arguments, **options)
 
-    monkeypatch.setattr(parse, "save_chunk", append_then_save)
+    monkeypatch.setattr(jobs, "save_chunk", append_then_save)
     assert "changed during the run" in refusal(tmp_path, text(rows))

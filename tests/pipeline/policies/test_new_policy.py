@@ -19,7 +19,7 @@ from hotset.pipeline.policies import Policy, Scoring
 def first_seen(chunk, settings):
     found = [np.full(len(counts), np.inf) for counts in chunk.counts]
     for codes, firsts in zip(chunk.codes, found):
-        np.minimum.at(firsts, codes, chunk.row_numbers)
+        np.minimum.at(firsts, codes, chunk.row_numbers[:, None])
     return found
 
 

@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 from hotset.pipeline import preprocess, verify
+from hotset.pipeline.data import jobs
 from hotset.pipeline.runtime import output, resources
-from hotset.pipeline.stages import parse
 from hotset.schemas import DatasetError, HotsetError, InputError, SettingsError, storage
 from tests.pipeline import killed
 from tests.pipeline.audit import data_files
@@ -32,9 +32,9 @@ def stamps(folder):
 
 @pytest.fixture
 def chunks_saved(monkeypatch):
-    saved, real = [], parse.save_chunk
+    saved, real = [], jobs.save_chunk
     monkeypatch.setattr(
-        parse, "save_chunk", lambda batch, location, **rest: saved.append(location) or real(batch, location, **rest)
+        jobs, "save_chunk", lambda batch, location, **rest: saved.append(location) or real(batch, location, **rest)
     )
     return saved
 
@@ -99,7 +99,8 @@ def test_work_is_reused_only_for_the_same_input(log, tmp_path, chunks_saved):
     assert data_files(tmp_path / "out") == data_files(tmp_path / "fresh")
 
 
-def test_mending_one_file_keeps_the_work_on_the_others(log, tmp_path, chunks_saved):
+def test_mending_one_file_keeps_the_work_on_the_others(log, tmp_path, chunks_saved, monkeypatch):
+    monkeypatch.setattr("hotset.pipeline.stages.parse._MOST_IN_A_BUNDLE", 1)  # as large files are
     packed = gzip.compress(log.read_bytes() * 5, 1)
     days = [tmp_path / f"day_{n}.gz" for n in range(3)]
     for day, content in zip(days, (packed, packed, packed[:-9]), strict=True):
@@ -184,13 +185,13 @@ def test_too_little_disk_is_found_before_parsing(log, tmp_path, monkeypatch, chu
 
 
 def test_a_local_run_opens_no_port(log, tmp_path, monkeypatch):
-    ports, real = [], parse.save_chunk
+    ports, real = [], jobs.save_chunk
 
     def listening():
         return {c.laddr for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN}
 
     before = listening()
-    monkeypatch.setattr(parse, "save_chunk", lambda *a, **k: ports.append(listening() - before) or real(*a, **k))
+    monkeypatch.setattr(jobs, "save_chunk", lambda *a, **k: ports.append(listening() - before) or real(*a, **k))
     preprocess(log, tmp_path / "out")
     assert ports == [set()]
 
