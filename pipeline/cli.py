@@ -10,6 +10,7 @@ from typer import Argument, Option
 from hotset import pipeline
 from hotset.pipeline import policies
 from hotset.pipeline.report.summary import gist, summarize
+from hotset.pipeline.runtime import process
 from hotset.schemas.errors import HotsetError, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -179,6 +180,7 @@ def _summarize(out: str) -> None:
 
 
 def main() -> None:
+    process.tune()
     try:
         app(prog_name="hotset")
     except (HotsetError, OSError) as error:

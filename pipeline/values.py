@@ -27,6 +27,9 @@ MISSING_KEY = 0xFFF8_5EED_0000_0001
 
 SIGN_BIT = 1 << 63
 
+_SPARSE_BITS = 20
+"""A smaller hash table is filled to 1/8, since each collision is a mispredicted branch, and others to 3/8."""
+
 U = np.uint64
 _MISSING = U(MISSING_KEY)
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
@@ -50,9 +53,12 @@ def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
     found = 1
     bits = 14
     while done < len(values):
-        done, found = _factorize(values, done, codes, distinct, found, np.zeros(1 << bits, np.uint32), bits)
+        room = (1 if bits < _SPARSE_BITS else 3) << bits - 3
+        done, found = _factorize(values, done, codes, distinct, found, room, np.zeros(1 << bits, np.uint32), bits)
         # Grow as if new values will keep coming at the rate so far, but by steps that stay in the cache.
-        bits = min(bits + 4, max(bits + 1, (3 * found * len(values) // done).bit_length()))
+        expected = found * len(values) // done
+        wanted = max(min((8 * expected).bit_length(), _SPARSE_BITS), (3 * expected).bit_length())
+        bits = min(bits + 4, max(bits + 1, wanted))
     return distinct[1:found], codes
 
 
@@ -79,10 +85,11 @@ def _factorize(
     codes: NDArray[np.uint32],
     distinct: NDArray[np.uint64],
     found: int,
+    room: int,
     table: NDArray[np.uint32],
     bits: int,
 ) -> tuple[int, int]:
-    """Open addressing, with 1 + code in each used slot. It stops early once the table is 3/8 full."""
+    """Open addressing, with 1 + code in each used slot. It stops early once it has `found` more than its `room`."""
     mask = U(len(table) - 1)
     for code in range(found):
         slot = _slot(distinct[code], bits)
@@ -95,7 +102,7 @@ def _factorize(
         while table[slot] and distinct[U(table[slot] - 1)] != key:
             slot = (slot + U(1)) & mask
         if not table[slot]:
-            if 8 * found > 3 * len(table):
+            if found > room:
                 return index, found
             distinct[found] = key
             found += 1

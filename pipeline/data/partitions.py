@@ -7,12 +7,14 @@ then learns about a value (a count, an id), it sends back along the links as a *
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
+from hotset.pipeline.jit import kernel
 from hotset.pipeline.runtime.spill import Spill, Spills
 
 UNLINKED = -1
@@ -48,7 +50,15 @@ def plan_partitions(log: ParsedLog, most_entries: int, others: Sequence[Chunk] =
 
 def along_links(answers: values.Values, links: NDArray[np.int32], unlinked: int) -> values.Values:
     """An answer for each entry, given one for each value."""
-    return np.append(answers, answers.dtype.type(unlinked)).take(links)
+    replies = np.empty(len(links), answers.dtype)
+    _follow_links(answers, links, unlinked, replies)
+    return replies
+
+
+@kernel
+def _follow_links(answers: NDArray[Any], links: NDArray[np.int32], unlinked: int, replies: NDArray[Any]) -> None:
+    for entry, link in enumerate(links):
+        replies[entry] = unlinked if link == UNLINKED else answers[np.uint32(link)]
 
 
 @dataclass(frozen=True)
@@ -77,5 +87,5 @@ class Exchange:
         parts = [[np.array([missing])] for _ in self.log.bands]
         for partition in self.partitions:
             with spills.open(partition.index) as spill:
-                parts[partition.band].append(spill.read("reply", *spill.read("bounds", chunk, chunk + 2)))
-        return [np.concatenate(answers, dtype=missing.dtype) for answers in parts]
+                parts[partition.band].append(spill.read_narrow("reply", *spill.read("bounds", chunk, chunk + 2)))
+        return [np.concatenate(answers, dtype=missing.dtype, casting="unsafe") for answers in parts]

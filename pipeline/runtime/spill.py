@@ -49,7 +49,7 @@ def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
 
 def _narrowed(array: values.Values) -> values.Values:
     """Most 64-bit keys, counts and links fit a half or an eighth of their type."""
-    if array.dtype.kind not in "iu" or array.itemsize <= 2 or array.min(initial=0) < 0:
+    if array.dtype.kind not in "iu" or array.itemsize <= 2 or (array.dtype.kind == "i" and array.min(initial=0) < 0):
         return array
     return array.astype(np.min_scalar_type(array.max(initial=0)), copy=False)
 
@@ -77,13 +77,12 @@ class Spill:
     def read(self, name: str, start: int = 0, stop: int | None = None) -> values.Values:
         if name + _OFFSETS in self:
             offsets = self.read(name + _OFFSETS, start, None if stop is None else stop + 1)
-            return values.texts_from(offsets - offsets[0], self._read(name, offsets[0], offsets[-1]))
-        return self._read(name, start, stop)
+            return values.texts_from(offsets - offsets[0], self.read_narrow(name, offsets[0], offsets[-1]))
+        return self.read_narrow(name, start, stop).astype(self._describe(name)[0], copy=False)
 
-    def _read(self, name: str, start: int, stop: int | None) -> values.Values:
-        if (line := self._header.find(f"\n{name} ")) < 0:
-            raise LostSpill(self._location)
-        dtype, stored, position, length = self._header[line : self._header.index("\n", line + 1)].split()[1:]
+    def read_narrow(self, name: str, start: int, stop: int | None) -> values.Values:
+        """Numbers in the type that they are stored in, for a caller who will copy them anyway."""
+        _, stored, position, length = self._describe(name)
         array = np.empty(int(length if stop is None else stop) - int(start), stored)
         self._file.seek(self._start + int(position) + int(start) * array.itemsize)
         left = array.view(np.uint8).data
@@ -91,7 +90,12 @@ class Spill:
             if not (size := self._file.readinto(left)):
                 raise LostSpill(self._location)
             left = left[size:]
-        return array.astype(dtype, copy=False)
+        return array
+
+    def _describe(self, name: str) -> list[str]:
+        if (line := self._header.find(f"\n{name} ")) < 0:
+            raise LostSpill(self._location)
+        return self._header[line : self._header.index("\n", line + 1)].split()[1:]
 
 
 @dataclass(frozen=True)
