@@ -27,9 +27,9 @@ def convert(log, target):
             for batch in reader:
                 writer.write_batch(batch)
         return
-    import gzip
+    from isal import igzip
 
-    with log.open("rb") as source, gzip.open(target, "wb", 6) if target.suffix == ".gz" else target.open("wb") as sink:
+    with log.open("rb") as source, igzip.open(target, "wb") if target.suffix == ".gz" else target.open("wb") as sink:
         sink.write(",".join(NAMES).encode() + b"\n" if target.suffix == ".csv" else b"")
         while block := source.read(1 << 24):
             sink.write(block.replace(b"\t", b",") if target.suffix == ".csv" else block)

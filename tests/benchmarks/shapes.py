@@ -1,0 +1,106 @@
+"""Logs of awkward shapes, each beside one with the same content in an easy shape, in alternating runs.
+
+python -m tests.benchmarks.shapes [--rows 10000000] [--runs 3] [--shape archive --shape files --shape columns]
+"""
+
+import argparse
+import io
+import itertools
+import statistics
+import tarfile
+from pathlib import Path
+
+from isal import igzip
+
+from tests.benchmarks.preprocess import converted
+from tests.benchmarks.processes import HOTSET, generated_log, measure
+
+FILES = 5000
+LINES_IN_A_FILE = 100
+
+
+def made(path, write):
+    """`write` fills a draft, which then takes the name."""
+    if not path.exists():
+        draft = path.with_name(f"draft-{path.name}")
+        write(draft)
+        draft.rename(path)
+    return path
+
+
+def archive(log, rows):
+    """As Kaggle's: a readme, an unlabelled test.txt of 13% of the rows, and train.txt."""
+
+    def pack(target):
+        test = log.with_name("test.txt")
+        with log.open("rb") as lines, test.open("wb") as file:
+            file.writelines(line[2:] for line in itertools.islice(lines, rows * 132 // 1000))
+        with igzip.open(target, "wb") as packed, tarfile.open(fileobj=packed, mode="w|") as tar:
+            tar.addfile(tarfile.TarInfo("readme.txt"), io.BytesIO())
+            tar.add(test, "test.txt")
+            tar.add(log, "train.txt")
+        test.unlink()
+
+    return {"train.txt.gz": [converted(log, ".gz")], "Kaggle's .tar.gz": [made(log.with_suffix(".tar.gz"), pack)]}
+
+
+def files(log, rows):
+    def scatter(folder):
+        folder.mkdir(exist_ok=True)
+        with log.open("rb") as lines:
+            for number in range(FILES):
+                (folder / f"part-{number:05d}").write_bytes(b"".join(itertools.islice(lines, LINES_IN_A_FILE)))
+
+    def join(target):
+        with log.open("rb") as lines, target.open("wb") as file:
+            file.writelines(itertools.islice(lines, FILES * LINES_IN_A_FILE))
+
+    return {
+        f"{FILES * LINES_IN_A_FILE:,} rows in one file": [made(log.with_name("joined.tsv"), join)],
+        f"The same in {FILES:,} files": [made(log.with_name("scattered"), scatter)],
+    }
+
+
+def columns(log, rows):
+    """Lines side by side, so that both have nearly all of the log's cells."""
+
+    def widened(side_by_side):
+        def write(target):
+            with log.open("rb") as lines, target.open("wb") as file:
+                for first, *others in zip(*[lines] * side_by_side, strict=False):
+                    file.write(b"\t".join([first[:-1], *(line[2:-1] for line in others)]) + b"\n")
+
+        kinds = ['role = "dense", transform = "log1p"'] * 13 + ['role = "categorical", type = "hex"'] * 26
+        entries = "".join(f', {{name = "f{n}", {kind}}}' for n, kind in enumerate(kinds * side_by_side))
+        schema = log.with_suffix(f".{side_by_side}.toml")
+        schema.write_text(f'columns = [{{name = "click", role = "label"}}{entries}]')
+        return [made(log.with_suffix(f".{side_by_side}.tsv"), write), "--schema", schema]
+
+    return {f"{39 * side_by_side:,} columns": widened(side_by_side) for side_by_side in (13, 77)}
+
+
+def main():
+    shapes = {shape.__name__: shape for shape in (archive, files, columns)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--shape", action="append", choices=shapes)
+    parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="keeps the generated logs")
+    options = parser.parse_args()
+    log = generated_log(options.folder, options.rows)
+    out = options.folder / "dataset"
+    print("| Log | Seconds | Against the one above | Peak memory |\n|---|--:|--:|--:|")
+    for shape in options.shape or shapes:
+        pair = shapes[shape](log, options.rows)
+        runs = {name: [] for name in pair}
+        for name, (source, *more) in list(pair.items()) * options.runs:
+            command = [*HOTSET, "preprocess", source, *more, "--out", out, "--holdout", 0, "--hot-budget", "6.8%"]
+            runs[name].append(measure(command, reads=source if source.is_file() else None, writes=out))
+        easy, awkward = (statistics.median(run.seconds for run in own) for own in runs.values())
+        for name, seconds, ratio in zip(pair, (easy, awkward), ("", f"{awkward / easy:.2f}x"), strict=True):
+            peak = max(run.peak_gib for run in runs[name])
+            print(f"| {name} | {seconds:.1f} | {ratio} | {peak:.2f} GiB |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
