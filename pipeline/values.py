@@ -118,7 +118,15 @@ def by_bucket(values: Values) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
     else:
         hashes = np.empty(len(values), np.uint64)
         _hash_texts(*text_buffers(values), hashes)
-    return group_by(scramble(hashes) & U(BUCKETS - 1), BUCKETS)
+    buckets = np.empty(len(values), np.uint32)
+    _find_buckets(hashes, buckets)
+    return group_by(buckets, BUCKETS)
+
+
+@kernel
+def _find_buckets(hashes: NDArray[np.uint64], buckets: NDArray[np.uint32]) -> None:
+    for index, key in enumerate(hashes):
+        buckets[index] = _scramble_one(key) & U(BUCKETS - 1)
 
 
 def group_by(groups: NDArray[Any], count: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
@@ -141,10 +149,16 @@ def _group_by(groups: NDArray[np.uint32], order: NDArray[np.intp], starts: NDArr
 
 
 def sum_by(groups: NDArray[np.integer], amounts: NDArray[np.integer], count: int) -> NDArray[np.int64]:
-    """Like `np.bincount` with weights, but in integers."""
+    """Like `np.bincount` with weights, but in integers, and without the GIL. `groups` are not checked."""
     sums = np.zeros(count, np.int64)
-    np.add.at(sums, groups, amounts.astype(np.int64, copy=False))
+    _sum_by(groups.astype(np.uint32, copy=False), amounts.astype(np.int64, copy=False), sums)
     return sums
+
+
+@kernel
+def _sum_by(groups: NDArray[np.uint32], amounts: NDArray[np.int64], sums: NDArray[np.int64]) -> None:
+    for index, group in enumerate(groups):
+        sums[group] += amounts[index]
 
 
 def scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
@@ -152,6 +166,9 @@ def scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     keys = (keys ^ keys >> U(30)) * U(0xBF58_476D_1CE4_E5B9)
     keys = (keys ^ keys >> U(27)) * U(0x94D0_49BB_1331_11EB)
     return keys ^ keys >> U(31)
+
+
+_scramble_one: Any = inlined(scramble)
 
 
 @kernel

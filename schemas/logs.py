@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import re
 import tomllib
 from collections.abc import Callable
@@ -96,6 +97,11 @@ class LogSchema:
     def slots(self, role: str) -> list[int]:
         """Where the columns of a role stand in `columns`."""
         return [slot for slot, column in enumerate(self.columns) if column.role == role]
+
+    @functools.cached_property
+    def slot_of_name(self) -> dict[str, int]:
+        """By each name and alias, in lower case."""
+        return {name.lower(): slot for slot, c in enumerate(self.columns) for name in (c.name, *c.aliases)}
 
     @property
     def dense(self) -> list[LogColumn]:

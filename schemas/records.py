@@ -21,7 +21,7 @@ def dumps(record: object, indent: int | None = None) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 def restore(kind: type[T], data: object, where: str = "") -> T:

@@ -1,6 +1,7 @@
 """Shards on disk: their Arrow schema, their Parquet encoding, and reads that notice damage."""
 
 import contextlib
+import functools
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -24,6 +25,9 @@ _MOST_PACKED_ROWS = 1 << 27
 """It also misreads differences of over 28 bits, which the ids of a larger table can have."""
 
 
+_arrow_type = functools.cache(pa.from_numpy_dtype)
+
+
 def shard_schema(columns: Sequence[Column]) -> pa.Schema:
     return pa.schema(pa.field(c.name, pa.type_for_alias(c.dtype), nullable=False) for c in columns)
 
@@ -31,7 +35,7 @@ def shard_schema(columns: Sequence[Column]) -> pa.Schema:
 def as_arrow(values: NDArray[Any]) -> pa.Array:
     """Wrap numbers without a copy. `pa.array` would import pandas, where installed, to inspect them."""
     buffer = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+    return pa.Array.from_buffers(_arrow_type(values.dtype), len(values), [None, buffer])
 
 
 def as_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:

@@ -5,7 +5,6 @@ import contextvars
 import io
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -87,7 +86,7 @@ class _RemoteFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         with _plain_failures(self._url):
-            return int(self._file.readinto(buffer))
+            return int(self._file.readinto(memoryview(buffer).cast("B")))
 
     def readall(self) -> bytes:
         with _plain_failures(self._url):
@@ -152,15 +151,17 @@ def open_write(location: str) -> Iterator[BinaryIO]:
 
 @contextlib.contextmanager
 def _drafting(path: str) -> Iterator[Callable[[Any], object]]:
-    target = Path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    folder = os.path.dirname(path) or "."
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    draft = f"{folder}/.{os.urandom(16).hex()}.tmp"
     try:
-        with draft.open("wb") as file:
+        with open(draft, "wb") as file:
             yield file.write
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        os.replace(draft, path)
+    except BaseException:
+        remove_file(draft)
+        raise
 
 
 @contextlib.contextmanager
@@ -210,8 +211,9 @@ def is_folder(location: str) -> bool:
 def list_files(folder: str) -> dict[str, int]:
     """The size of each file below a folder, by relative path. A folder that is not there is empty."""
     if is_local(folder):
-        paths = (Path(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names)
-        return {str(p.relative_to(folder)): p.stat().st_size if p.exists() else 0 for p in paths}
+        paths = (os.path.join(root, name) for root, _, names in os.walk(folder, followlinks=True) for name in names)
+        start = len(os.path.join(folder, ""))
+        return {path[start:]: os.path.getsize(path) if os.path.exists(path) else 0 for path in paths}
     store = filesystem(folder)
     prefix = store._strip_protocol(folder) + "/"
     found = store.find(folder, detail=True).items()

@@ -32,7 +32,7 @@ class Partition:
 
     def span(self, spill: Spill) -> tuple[int, int]:
         """Which of a chunk's entries for the band are this partition's."""
-        starts = spill.read(f"starts{self.band}", self.first_bucket, self.end_bucket + 1)
+        starts = spill.read(f"starts{self.band}", self.first_bucket, self.end_bucket + 1, widen=False)
         return int(starts[0]), int(starts[-1])
 
 
@@ -87,5 +87,6 @@ class Exchange:
         parts = [[np.array([missing])] for _ in self.log.bands]
         for partition in self.partitions:
             with spills.open(partition.index) as spill:
-                parts[partition.band].append(spill.read_narrow("reply", *spill.read("bounds", chunk, chunk + 2)))
+                start, stop = spill.read("bounds", chunk, chunk + 2, widen=False).tolist()
+                parts[partition.band].append(spill.read("reply", start, stop, widen=False))
         return [np.concatenate(answers, dtype=missing.dtype, casting="unsafe") for answers in parts]

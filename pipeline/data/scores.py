@@ -30,7 +30,7 @@ class Scores:
         """The score of each of a partition's values."""
         with self.histograms.open(partition) as spill:
             columns = spill.read("columns")
-            links = spill.read("links")
+            links = spill.read("links").astype(np.intp)
             bounds = spill.read("bounds")
             firsts = spill.read("firsts")
         scores = np.full(len(columns) + 1, self.start)  # the last is for unlinked entries
@@ -38,7 +38,7 @@ class Scores:
             own = links[bounds[index] : bounds[index + 1]]
             with self.spills.open(index) as spill:
                 found = spill.read(f"found{partition.band}", firsts[index], firsts[index] + len(own))
-            self.merge.at(scores, own, found)
+            scores[own] = self.merge(scores.take(own), found)  # a chunk has each value once, and `at` holds the GIL
         for column, table in enumerate(partition.tables):
             if (fixed := self.fixed[table]) is not None:
                 scores[:-1][columns == column] = fixed

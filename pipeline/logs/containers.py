@@ -28,6 +28,7 @@ _MAGIC = {
     "parquet": rb"PAR1[\x00-\x08\x0e-\x1f]",
     "tar": rb".{257}ustar(\x0000|  \x00)",
 }
+_ANY_MAGIC = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), magic) for name, magic in _MAGIC.items()), re.DOTALL)
 _DECOMPRESS: dict[str, Callable[[Any], Any]] = {
     "gzip": lambda file: igzip.IGzipFile(fileobj=file),
     "zstd": lambda file: pa.CompressedInputStream(file, "zstd"),
@@ -101,8 +102,8 @@ class _ForwardOnly:
 
 
 def container_of(stream: Stream) -> str | None:
-    head = stream.peek(512)
-    return next((name for name, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)), None)
+    found = _ANY_MAGIC.match(stream.peek(512))
+    return found.lastgroup if found else None
 
 
 def decompressed(file: Any) -> tuple[Stream, list[str]]:

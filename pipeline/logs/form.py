@@ -74,7 +74,7 @@ def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema,
 
 
 def slots_by_name(cells: list[str], schema: LogSchema) -> list[int]:
-    known = {name.lower(): slot for slot, c in enumerate(schema.columns) for name in (c.name, *c.aliases)}
+    known = schema.slot_of_name
     return [known.get(cell.strip(" \xa0#").lower(), known.get(cell.lower(), PASSED_OVER)) for cell in cells]
 
 

@@ -36,7 +36,8 @@ def detect_text(head: bytes, schema: LogSchema, neighbour: Form | None = None) -
     encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
     whole = len(head) < HEAD_BYTES
     text = head if encoding == "utf-8" else head.decode(encoding, "replace").encode()
-    bare_returns = b"\r" in text and b"\n" not in text
+    has_returns = b"\r" in text
+    bare_returns = has_returns and b"\n" not in text
     lines = (text.replace(b"\r", b"\n") if bare_returns else text).split(b"\n")
     if re.search(rb"[\x00-\x08\x0e-\x19]", lines[0][:4096]):
         raise BadForm("is a binary file of an unknown kind, or UTF-16 without a byte order mark: not a log")
@@ -65,7 +66,7 @@ def detect_text(head: bytes, schema: LogSchema, neighbour: Form | None = None) -
     traits = {
         "UTF-16": encoding != "utf-8",
         DELIMITERS[delimiter]: True,
-        "CRLF": b"\r\n" in text,
+        "CRLF": has_returns and b"\r\n" in text,
         "CR line ends": bare_returns,
         "a title": above > 0,
         "a space after each delimiter, which stays in the strings": padded,
@@ -98,9 +99,10 @@ def _filled(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
 
 
 def _cells(line: str, delimiter: str, schema: LogSchema) -> list[str]:
-    with contextlib.suppress(plain.BadLine):
+    try:
         return plain.split_line(line, delimiter, quoted=schema.quoted)
-    return line.split(delimiter)
+    except plain.BadLine:
+        return line.split(delimiter)
 
 
 def _find_delimiter(lines: list[str], schema: LogSchema) -> str:

@@ -17,7 +17,7 @@ from hotset.pipeline.logs.sources import Piece
 from hotset.schemas import storage
 from hotset.schemas.logs import LogSchema
 
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 2 << 20
 _LINES_AT_ONCE = 88
 _PADDING = bytes(kernels.PADDING)
 
@@ -65,8 +65,9 @@ class TextParser:
         if len(self._ends) < len(block):
             self._ends = np.empty(2 * len(block), np.uint32)
         sure = 0 if self._has_strings and not _is_utf8(block) else block.rfind(b"\n") + 1
-        ends = self._ends[: tokenizer.find_ends(text, sure, ord(self.form.delimiter), self._ends)]
-        quoted = batch.schema.quoted and b'"' in block
+        count, has_quotes = tokenizer.find_ends(text, sure, ord(self.form.delimiter), self._ends)
+        ends = self._ends[:count]
+        quoted = batch.schema.quoted and has_quotes
         headers = [match.start() for match in self._header.finditer(block, 0, size)] if self._header else []
         headers.append(size)
         while position < size:
@@ -222,7 +223,7 @@ def _stream_blocks(piece: Piece, cursor: int, content: containers.Stream | None)
     with containers.blaming(source.name), contextlib.closing(members), ThreadPoolExecutor(1) as pool:
         stream = _as_utf8_lines(content or containers.decompressed(next(members)[2])[0], source.form)
         _discard(stream, piece.start + cursor)
-        ahead = [pool.submit(_read_block, stream, BLOCK_BYTES) for _ in range(min(source.bytes >> 16, 32) + 1)]
+        ahead = [pool.submit(_read_block, stream, BLOCK_BYTES) for _ in range(min(source.bytes >> 17, 16) + 1)]
         try:
             while block := ahead.pop(0).result():
                 ahead.append(pool.submit(_read_block, stream, BLOCK_BYTES))

@@ -15,11 +15,16 @@ _MAX_LINE_BYTES = plain.MAX_LINE_BYTES
 
 
 @kernel
-def find_ends(text: Bytes, size: int, delimiter: int, ends: Ends) -> int:
-    """List the delimiters and newlines in text[:size], and count them. `ends` must be as long as `text`."""
+def find_ends(text: Bytes, size: int, delimiter: int, ends: Ends) -> tuple[int, bool]:
+    """List the delimiters and newlines in text[:size]. `ends` must be as long as `text`.
+
+    Returns their number, and whether there may be a quote among them.
+    """
     count = 0
+    quotes = U(0)
     for start in range(0, size, 64):
         mask = match_bytes(text, start, delimiter) | match_bytes(text, start, _NEWLINE)
+        quotes |= match_bytes(text, start, _QUOTE)
         if size - start < 64:
             mask &= (U(1) << U(size - start)) - U(1)
         found = scan_bits(mask)[1]
@@ -28,7 +33,7 @@ def find_ends(text: Bytes, size: int, delimiter: int, ends: Ends) -> int:
                 ends[U(count + done + step)] = start + scan_bits(mask)[0]
                 mask &= mask - U(1)
         count += found
-    return count
+    return count, bool(quotes)
 
 
 @inlined

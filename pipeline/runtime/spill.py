@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotset.pipeline import values
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, printable
 
 _OFFSETS = ".offsets"
+_TEXT = "text"
 
 
 class LostSpill(HotsetError):
@@ -38,13 +40,14 @@ def write_spill(location: str, arrays: Mapping[str, values.Values]) -> None:
     position = 0
     for name, array in flat.items():
         flat[name] = stored = _narrowed(array)
-        lines.append(f"\n{name} {array.dtype.str} {stored.dtype.str} {position} {len(array)}")
+        kind = _TEXT if name + _OFFSETS in flat else array.dtype.str
+        lines.append(f"\n{name} {kind} {stored.dtype.str} {position} {len(array)}")
         position += stored.nbytes
     header = "".join([*lines, "\n"]).encode()
     with storage.open_write(location) as file:
         file.write(len(header).to_bytes(8, "little") + header)
         for array in flat.values():
-            file.write(array.view(np.uint8).data)
+            file.write(array.data.cast("B"))
 
 
 def _narrowed(array: values.Values) -> values.Values:
@@ -74,28 +77,26 @@ class Spill:
     def __contains__(self, name: str) -> bool:
         return f"\n{name} " in self._header
 
-    def read(self, name: str, start: int = 0, stop: int | None = None) -> values.Values:
-        if name + _OFFSETS in self:
-            offsets = self.read(name + _OFFSETS, start, None if stop is None else stop + 1)
-            return values.texts_from(offsets - offsets[0], self.read_narrow(name, offsets[0], offsets[-1]))
-        return self.read_narrow(name, start, stop).astype(self._describe(name)[0], copy=False)
-
-    def read_narrow(self, name: str, start: int, stop: int | None) -> values.Values:
-        """Numbers in the type that they are stored in, for a caller who will copy them anyway."""
-        _, stored, position, length = self._describe(name)
-        array = np.empty(int(length if stop is None else stop) - int(start), stored)
-        self._file.seek(self._start + int(position) + int(start) * array.itemsize)
-        left = array.view(np.uint8).data
-        while left:
-            if not (size := self._file.readinto(left)):
-                raise LostSpill(self._location)
-            left = left[size:]
-        return array
-
-    def _describe(self, name: str) -> list[str]:
+    def read(self, name: str, start: int = 0, stop: int | None = None, *, widen: bool = True) -> values.Values:
+        """Unless `widen`, integers keep their narrow stored type, for a caller who copies them anyway."""
         if (line := self._header.find(f"\n{name} ")) < 0:
             raise LostSpill(self._location)
-        return self._header[line : self._header.index("\n", line + 1)].split()[1:]
+        dtype, stored, position, length = self._header[line : self._header.index("\n", line + 1)].split()[1:]
+        if dtype == _TEXT:
+            offsets = self.read(name + _OFFSETS, start, None if stop is None else stop + 1)
+            return values.texts_from(offsets - offsets[0], self._fetch(stored, int(position), offsets[0], offsets[-1]))
+        array = self._fetch(stored, int(position), start, int(length) if stop is None else stop)
+        return array.astype(dtype) if widen and dtype != stored else array
+
+    def _fetch(self, stored: str, position: int, start: int, stop: int) -> NDArray[Any]:
+        array = np.empty(int(stop) - int(start), stored)
+        self._file.seek(self._start + position + int(start) * array.itemsize)
+        done = self._file.readinto(array)
+        while done < array.nbytes:
+            if not (size := self._file.readinto(array.view(np.uint8)[done:])):
+                raise LostSpill(self._location)
+            done += size
+        return array
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ all there is to resuming. Tasks are deterministic and files appear whole, so run
 """
 
 import contextvars
+import functools
 import typing
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -59,6 +60,11 @@ def _are_intact(files: dict[str, int]) -> bool:
     return True
 
 
+@functools.cache
+def _result_type(function: Callable[..., Any]) -> Any:
+    return typing.get_type_hints(function)["return"]
+
+
 @dataclass(frozen=True)
 class Stage:
     """Receipts hold only for the same `basis`. If the stage's files were `discarded`, they need not be there."""
@@ -77,8 +83,7 @@ class Stage:
         _running.set(task)
         advance(0)
         if self.receipts:
-            kind = typing.get_type_hints(self.function)["return"]
-            earlier = receipts.load(self.receipts[index], kind, self.basis)
+            earlier = receipts.load(self.receipts[index], _result_type(self.function), self.basis)
             if earlier and (self.discarded or _are_intact(earlier.files)):
                 advance(1, reused=True)
                 return earlier

@@ -43,7 +43,8 @@ def _count(context: tuple[Exchange, Spills, int], partition: Partition) -> Count
             firsts.append(first)
     distinct, own_columns, codes = values.factorize_in_columns(values.concatenate(entries), np.concatenate(columns))
     links = codes.view(np.int32) - 1
-    totals = values.sum_by(links, np.concatenate(counts, dtype=np.int64, casting="unsafe"), len(distinct))
+    accesses = np.concatenate(counts, dtype=np.int64, casting="unsafe")
+    totals = values.sum_by(links.view(np.uint32), accesses, len(distinct))
     arrays = {
         "values": distinct,
         "columns": own_columns,
@@ -59,6 +60,6 @@ def _training_counts(
     chunk: Chunk, spill: Spill, partition: Partition, first: int, end: int, train_end: int
 ) -> values.Values:
     if chunk.end_row <= train_end:
-        return spill.read_narrow(f"counts{partition.band}", first, end)
+        return spill.read(f"counts{partition.band}", first, end, widen=False)
     codes = read_codes(spill, f"codes{partition.band}", partition.tables, 0, chunk.samples_between(0, train_end))
     return np.bincount(codes.ravel(), minlength=end + 1)[first + 1 : end + 1]
