@@ -148,8 +148,21 @@ def _group_by(groups: NDArray[np.uint32], order: NDArray[np.intp], starts: NDArr
         starts[group + 1] += 1
 
 
+def count_by(groups: NDArray[np.integer], count: int) -> NDArray[np.int64]:
+    """`np.bincount`, without the GIL. `groups` are not checked."""
+    counts = np.zeros(count, np.int64)
+    _count_by(groups.astype(np.uint32, copy=False), counts)
+    return counts
+
+
+@kernel
+def _count_by(groups: NDArray[np.uint32], counts: NDArray[np.int64]) -> None:
+    for group in groups:
+        counts[group] += 1
+
+
 def sum_by(groups: NDArray[np.integer], amounts: NDArray[np.integer], count: int) -> NDArray[np.int64]:
-    """Like `np.bincount` with weights, but in integers, and without the GIL. `groups` are not checked."""
+    """The same with weights, in integers."""
     sums = np.zeros(count, np.int64)
     _sum_by(groups.astype(np.uint32, copy=False), amounts.astype(np.int64, copy=False), sums)
     return sums

@@ -6,6 +6,7 @@ dictionary *entries* grouped by hash bucket, so those that belong to a partition
 
 import bisect
 import functools
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -161,29 +162,34 @@ class _Dictionary:
 
     def __init__(self, batch: LineBatch, slots: Sequence[int]) -> None:
         distinct, self._codes = zip(*map(batch.dictionary, slots), strict=True)
-        self._sizes = [len(own) for own in distinct]
+        self._ends = list(itertools.accumulate(map(len, distinct)))
         self.values = values.concatenate(distinct)
-        self.columns = np.arange(len(slots), dtype=np.uint8).repeat(self._sizes)
+        self.columns = values.concatenate([np.full(len(own), n, np.uint8) for n, own in enumerate(distinct)])
 
     def encode(self, order: NDArray[np.intp]) -> tuple[Codes, NDArray[np.uint32]]:
         """The narrowest codes for the entries in a new order, flattened, and each entry's count."""
-        places = order + self.columns.take(order) + 1  # each column's entries follow its code for missing
-        renamed: Codes = np.zeros(len(order) + len(self._sizes), np.min_scalar_type(len(order)))
-        renamed[places] = np.arange(1, len(order) + 1, dtype=renamed.dtype)
-        counts = np.zeros(len(renamed), np.uint32)
-        narrow = np.empty((len(self._codes[0]), len(self._sizes)), renamed.dtype)
-        first = 0
-        for column, (codes, size) in enumerate(zip(self._codes, self._sizes, strict=True)):
-            _rename(codes, renamed[first:], counts[first:], narrow, column)
-            first += size + 1
-        return narrow.ravel(), counts.take(places)
+        renamed: Codes = np.empty(len(order) + len(self._codes), np.min_scalar_type(len(order)))
+        _number_entries(order, self.columns, renamed)
+        narrow = np.empty((len(self._codes[0]), len(self._codes)), renamed.dtype)
+        counts = np.zeros(len(order) + 1, np.uint32)
+        for column, (codes, start) in enumerate(zip(self._codes, [0, *self._ends], strict=False)):
+            _rename(codes, renamed[start + column :], narrow, column, counts)
+        return narrow.ravel(), counts[1:]
 
 
 @kernel
-def _rename(codes: NDArray[np.uint32], renamed: Codes, counts: NDArray[np.uint32], narrow: Codes, column: int) -> None:
+def _number_entries(order: NDArray[np.intp], columns: NDArray[np.uint8], renamed: Codes) -> None:
+    """`renamed` gets the new codes of each column in turn: 0 for missing, and then those of its entries."""
+    renamed[:] = 0
+    for place, entry in enumerate(order):
+        renamed[entry + columns[entry] + 1] = place + 1
+
+
+@kernel
+def _rename(codes: NDArray[np.uint32], renamed: Codes, narrow: Codes, column: int, counts: NDArray[np.uint32]) -> None:
     for index, code in enumerate(codes):
-        narrow[np.uint64(index), np.uint64(column)] = renamed[code]
-        counts[code] += 1
+        narrow[np.uint64(index), np.uint64(column)] = new = renamed[code]
+        counts[new] += 1
 
 
 @kernel

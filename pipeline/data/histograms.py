@@ -71,7 +71,7 @@ def save_histogram(
     spills.write(partition.index, {"reply": along_links(counts, arrays["links"], 0), **arrays})
     lengths = np.empty(0, np.int64) if isinstance(raw, np.ndarray) else np.diff(values.text_buffers(raw)[0])
     return Counted(
-        values=np.bincount(columns, minlength=tables),
+        values=values.count_by(columns, tables),
         accesses=values.sum_by(columns, counts, tables),
         text_bytes=values.sum_by(columns[: len(lengths)], lengths, tables),
         rare_accesses=rare_accesses,

@@ -157,23 +157,24 @@ class ChunkSamples:
         dense = dense_bands(log.schema)
         current = -1
         ids = []
+        numbers = []
         for first, end in window.block_bounds:
             sizes = {index: size for index, chunk in enumerate(chunks) if (size := chunk.samples_between(first, end))}
             block = Block.empty(self.columns, sum(sizes.values()))
             done = 0
             for index, size in sizes.items():
-                if index != current:
-                    current = index
-                    ids = self.exchange.replies(self.replies, index, np.int32(layout.MISSING_ID))
                 place = slice(done, done + size)
                 with Spill(chunks[index].location) as spill:
+                    if index != current:
+                        current = index
+                        ids = self.exchange.replies(self.replies, index, np.int32(layout.MISSING_ID))
+                        numbers = [spill.read(f"numbers{band}").view(np.int32) for band in range(len(dense))]
                     start, stop, block.row_numbers[place] = chunks[index].select(spill, first, end)
                     if block.labels is not None:
                         block.labels[place] = spill.read("label", start, stop)
                     for band, columns in enumerate(dense):
-                        numbers = spill.read(f"numbers{band}").view(np.int32)
                         codes = read_codes(spill, f"dense{band}", columns, start, stop)
-                        decode(numbers, codes, block.dense[columns.start : columns.stop].view(np.int32), done)
+                        decode(numbers[band], codes, block.dense[columns.start : columns.stop].view(np.int32), done)
                     for band, tables in enumerate(log.bands):
                         codes = read_codes(spill, f"codes{band}", tables, start, stop)
                         decode(ids[band], codes, block.ids[tables.start : tables.stop], done)

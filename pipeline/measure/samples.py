@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hotset.pipeline.data.samples import Block, Samples, main_split
 from hotset.pipeline.jit import kernel
+from hotset.pipeline.values import count_by
 from hotset.schemas.layout import MISSING_ID, UNSEEN_ID
 
 GROUP_FIELDS = ("samples", "hot", "hot_and_seen", "hot_clicks", "cold_clicks")
@@ -54,7 +55,7 @@ class SampleCounter:
         tally = self.tally
         has_unseen = np.zeros(len(cold_lookups), np.bool_)
         _count_lookups(block.ids, self._hot_rows, cold_lookups, tally.tables, has_unseen)
-        tally.cold_lookups[:] += np.bincount(cold_lookups, minlength=len(tally.cold_lookups))
+        tally.cold_lookups[:] += count_by(cold_lookups, len(tally.cold_lookups))
         if self._is_main_split:
             tally.turning_hot[:] += samples_turning_hot(block.ids, self._cuts)
 
@@ -99,7 +100,7 @@ def samples_turning_hot(ids: NDArray[np.int32], cuts: NDArray[np.int64]) -> NDAr
     needed = np.zeros(ids.shape[1], np.uint32)
     widest_first = np.argsort(-cuts[:, -1])  # those settle most samples
     _raise_needed_sizes(ids, padded, widest_first, needed)
-    return np.bincount(needed, minlength=padded.shape[1])[:sizes]
+    return count_by(needed, padded.shape[1])[:sizes]
 
 
 @kernel

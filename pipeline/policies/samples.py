@@ -17,7 +17,7 @@ def lowest_costs(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArra
     """For each band and code, the lowest cost of a sample that has it."""
     costs = np.zeros(len(chunk.row_numbers))
     for codes, counts in zip(chunk.codes, chunk.counts, strict=True):
-        _add_costs(codes, (counts > 0) / np.maximum(counts, 1), costs)
+        _add_costs(codes, counts, np.empty(len(counts)), costs)
     lowest = [np.full(len(counts), np.inf) for counts in chunk.counts]
     for codes, own_lowest in zip(chunk.codes, lowest, strict=True):
         # Floats that are not negative order as their bits do, and integers compare without a branch.
@@ -26,7 +26,11 @@ def lowest_costs(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArra
 
 
 @kernel
-def _add_costs(codes: Codes, cost_of_code: NDArray[np.float64], costs: NDArray[np.float64]) -> None:
+def _add_costs(
+    codes: Codes, counts: NDArray[np.int64], cost_of_code: NDArray[np.float64], costs: NDArray[np.float64]
+) -> None:
+    for code in range(len(counts)):
+        cost_of_code[code] = 1 / counts[code] if counts[code] else 0
     for table in range(codes.shape[1]):
         for sample in range(len(codes)):
             costs[sample] += cost_of_code[codes[sample, table]]

@@ -7,7 +7,8 @@ import platform
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
-_KEPT_BYTES = 128 << 20
+_M_ARENA_MAX = -8
+_KEPT_BYTES = 256 << 20
 
 
 def tune() -> None:
@@ -17,5 +18,6 @@ def tune() -> None:
     if platform.libc_ver()[0] == "glibc":
         # Keep a task's freed arrays for the next, or the system must clear new pages for each.
         libc = ctypes.CDLL(None)
+        libc.mallopt(_M_ARENA_MAX, 1)  # only the first arena can hold over 64 MiB in one piece
         libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)

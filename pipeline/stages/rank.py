@@ -135,7 +135,7 @@ def _route(context: tuple[_Sorting, list[Merit]], partition: Partition) -> NDArr
     routed = {name: array.take(order) for name, array in rows.items()}
     sorting.routed.write(partition.index, routed | {"order": order.astype(np.int32)})
     shape = (len(partition.tables), len(bounds) + 2)
-    sizes = np.bincount(rows["columns"] * np.intp(shape[1]) + ranges + 1, minlength=math.prod(shape))
+    sizes = values.count_by(rows["columns"] * np.uint32(shape[1]) + ranges + 1, math.prod(shape))
     return sizes.reshape(shape).cumsum(axis=1)
 
 
@@ -158,10 +158,10 @@ def _sort(context: tuple[_Sorting, Ranking], index: int) -> bool:
 
     order, table_of_row = merit.order_of({exchange.log.bands[band].start: rows for band, rows in bands.items()})
     first_ids = ranking.first_ids[:, index]
-    places, table_starts = values.group_by(table_of_row[order], len(first_ids))
-    by_table = order[places]
+    places, table_starts = values.group_by(table_of_row.take(order), len(first_ids))
+    by_table = order.take(places)
     ids = np.empty(len(order), np.int32)
-    ids[by_table] = np.arange(len(order)) + np.repeat(first_ids - table_starts[:-1], np.diff(table_starts))
+    ids[by_table] = np.arange(len(order)) + (first_ids - table_starts[:-1]).take(table_of_row.take(by_table))
 
     arrays: dict[str, values.Values] = {"ids": ids}
     kept = ["values", "counts", *(["scores"] if ranking.has_scores else [])]
