@@ -13,8 +13,6 @@ from hotset.schemas.layout import MISSING_ID, UNSEEN_ID
 GROUP_FIELDS = ("samples", "hot", "hot_and_seen", "hot_clicks", "cold_clicks")
 TABLE_FIELDS = ("missing", "unseen", "cold", "only_cold")
 
-_TILE = 64
-
 
 @dataclass(frozen=True, kw_only=True)
 class SampleTally:
@@ -110,17 +108,11 @@ def _raise_needed_sizes(
     """Raise each sample's `needed` size to the first that holds its ids. A table's `cuts` are a power of two long."""
     for table in tables:
         own = cuts[table]
-        for first in range(0, len(needed), _TILE):
-            rows = ids[table, first : first + _TILE]
-            sizes = needed[first : first + _TILE]
-            any_higher = False
-            for sample in range(len(rows)):  # this vectorises, and after the widest tables it is seldom true
-                any_higher |= rows[sample] >= own[sizes[sample]]
-            for sample in range(len(rows) if any_higher else 0):
-                if rows[sample] >= own[sizes[sample]]:
-                    size = 0
-                    step = len(own) // 2
-                    while step:
-                        size += step * (rows[sample] >= own[np.uint32(size + step - 1)])
-                        step //= 2
-                    sizes[sample] = size
+        for index, row in enumerate(ids[table]):
+            if row >= own[needed[index]]:
+                size = 0
+                step = len(own) // 2
+                while step:
+                    size += step * (row >= own[np.uint32(size + step - 1)])
+                    step //= 2
+                needed[index] = size
