@@ -10,6 +10,7 @@ from hotset.pipeline.report.coverage import Coverage, hot_set_of
 from hotset.pipeline.report.figures import coverage_of
 from hotset.pipeline.report.strangers import missing_warning, unseen_warning
 from hotset.pipeline.runtime.build import Build, start_build
+from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, fingerprint
 from hotset.pipeline.stages.copy import copy_vocabulary
@@ -67,7 +68,7 @@ def apply(
     settings = replace(old.settings, holdout="0", on_bad_row=on_bad_row, pad_short_rows=pad_short_rows)
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
-    found, passed_over = files.find_files(settings.schema, test=inputs)
+    found, passed_over = files.find_files(settings.schema, Progress(shown=progress).each, test=inputs)
     with start_build(
         out,
         options,

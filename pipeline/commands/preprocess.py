@@ -11,6 +11,7 @@ from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
 from hotset.pipeline.report.strangers import unseen_warning
 from hotset.pipeline.runtime.build import Build, start_build
+from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.settings import (
     DEFAULT_HOLDOUT,
@@ -123,7 +124,7 @@ def preprocess(
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     found, passed_over = files.find_files(
-        settings.schema, train=inputs, holdout=held_out, validation=validation, test=test
+        settings.schema, Progress(shown=progress).each, train=inputs, holdout=held_out, validation=validation, test=test
     )
     with start_build(
         out,

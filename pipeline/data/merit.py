@@ -93,7 +93,7 @@ def _sort_digit(numbers: NDArray[np.uint64]) -> tuple[NDArray[np.intp], NDArray[
     packed = numbers << low_bits
     packed |= np.arange(len(numbers), dtype=np.uint64)
     packed.sort()
-    return (packed & (1 << low_bits) - 1).view(np.int64), packed >> np.uint64(low_bits)
+    return (packed & (1 << low_bits) - 1).view(np.int64), (packed >> low_bits).view(np.uint64)
 
 
 @kernel

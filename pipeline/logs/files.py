@@ -1,5 +1,6 @@
 """From the paths, folders, globs and URLs that a user names to files, in order, each in one split."""
 
+import contextlib
 import glob
 import hashlib
 import os
@@ -7,7 +8,7 @@ import posixpath
 import re
 import shlex
 import stat
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 
 from hotset.pipeline.logs import containers, sidecars
@@ -16,6 +17,7 @@ from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
 
 Paths = storage.PathLike | Sequence[storage.PathLike]
+Follow = Callable[[str, list[tuple[str, bool]]], Generator[tuple[str, bool], None, None]]
 
 _SPLIT_NAMES = {"train": r"train(ing)?", "validation": r"val(id(ation)?)?|dev", "test": r"test(ing)?"}
 _PEEK_BYTES = 1 << 16
@@ -40,10 +42,10 @@ class InputFile:
             raise InputError(f"{self.location} changed during the run. Run again once it is complete.")
 
 
-def find_files(schema: LogSchema, **parts: Paths | None) -> tuple[list[InputFile], list[str]]:
+def find_files(schema: LogSchema, follow: Follow, **parts: Paths | None) -> tuple[list[InputFile], list[str]]:
     """The files of each part, in the order given, and what lay among them that is no log.
 
-    A file held out in another part is left out of `train`.
+    A file held out in another part is left out of `train`. `follow` shows the progress of a loop.
     """
     search = _Search(schema)
     try:
@@ -58,11 +60,12 @@ def find_files(schema: LogSchema, **parts: Paths | None) -> tuple[list[InputFile
         refuse_ready_splits([location for location, named in found["train"] if not named])
     files: dict[object, InputFile] = {}
     for part, locations in found.items():
-        for location, named in locations:
-            if (twin := files.get(_identity(location))) is not None:
-                also = "" if twin.location == location else f" (also as {twin.location})"
-                raise InputError(f"{location} is given twice{also}. A file can be in one split only, once.")
-            files[_identity(location)] = _inspect(location, part, named)
+        with contextlib.closing(follow("list", locations)) as followed:
+            for location, named in followed:
+                if (twin := files.get(identity := _identity(location))) is not None:
+                    also = "" if twin.location == location else f" (also as {twin.location})"
+                    raise InputError(f"{location} is given twice{also}. A file can be in one split only, once.")
+                files[identity] = _inspect(location, part, named)
     named_too = {file.location for file in files.values()}
     return list(files.values()), [name for name in dict.fromkeys(search.passed_over) if name not in named_too]
 

@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 
+from hotset.pipeline import jit
 from hotset.pipeline.runtime import output, receipts, resources
 from hotset.pipeline.runtime.resources import Geometry, Resources
 from hotset.pipeline.runtime.runner import Runner
@@ -133,6 +134,7 @@ def start_build(
     out = storage.locate(out)
     build = Build(options, storage.resolve(out), identity, log_identities)
     with _plain_failures(out), contextlib.ExitStack() as stack:
+        stack.enter_context(jit.announcing(build.progress.note))
         check_outside_datasets(out)
         if options.scratch is not None:
             check_outside_datasets(options.scratch, "--scratch")

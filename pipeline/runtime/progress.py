@@ -4,8 +4,8 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from dask.utils import format_time
 
@@ -14,6 +14,8 @@ from hotset.schemas.errors import printable
 
 if TYPE_CHECKING:
     import rich.progress
+
+T = TypeVar("T")
 
 
 class Progress:
@@ -63,6 +65,13 @@ class Progress:
             seconds = time.monotonic() - self._started
             reused = f", {self._reused / self._total:.0%} from an earlier run" if self._reused else ""
             self.note(f"{stage:<11}done in {format_time(seconds)}, {self._rate(seconds)}{reused}")
+
+    def each(self, stage: str, items: Sequence[T]) -> Generator[T, None, None]:
+        """Follow a loop in this thread."""
+        with self.following(stage, [1] * len(items), ""):
+            for index, item in enumerate(items):
+                yield item
+                self.update(stage, index, 1, reused=False)
 
     def update(self, stage: str, task: int, fraction: float, reused: bool) -> None:
         with self._lock:
