@@ -49,7 +49,7 @@ def plan_partitions(log: ParsedLog, most_entries: int, others: Sequence[Chunk] =
 
 
 def along_links(answers: values.Values, links: NDArray[np.int32], unlinked: int) -> values.Values:
-    """An answer for each entry, given one for each value."""
+    """An answer for each entry, given one for each value. A link to none of those gets `unlinked`."""
     replies = np.empty(len(links), answers.dtype)
     _follow_links(answers, links, unlinked, replies)
     return replies
@@ -58,7 +58,7 @@ def along_links(answers: values.Values, links: NDArray[np.int32], unlinked: int)
 @kernel
 def _follow_links(answers: NDArray[Any], links: NDArray[np.int32], unlinked: int, replies: NDArray[Any]) -> None:
     for entry, link in enumerate(links):
-        replies[entry] = unlinked if link == UNLINKED else answers[np.uint32(link)]
+        replies[entry] = answers[np.uint32(link)] if 0 <= link < len(answers) else unlinked
 
 
 @dataclass(frozen=True)

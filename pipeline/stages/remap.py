@@ -103,7 +103,7 @@ def _look_up(context: tuple[Exchange, list[Chunk], Spills], partition: Partition
     # The known values are distinct and come first, so their codes are 1, 2, 3 and so on.
     codes = values.factorize_in_columns(values.concatenate(entries), np.concatenate(columns))[2]
     known_ids = np.concatenate(ids)
-    links = np.minimum(codes[len(known_ids) :] - 1, len(known_ids)).astype(np.int32)
+    links = codes[len(known_ids) :].view(np.int32) - 1
     bounds = np.cumsum([0, *map(len, entries[len(parts) :])])
     replies.write(partition.index, {"reply": along_links(known_ids, links, layout.UNSEEN_ID), "bounds": bounds})
     return True

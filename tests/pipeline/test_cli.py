@@ -62,6 +62,7 @@ def test_options_are_the_python_arguments(name):
     assert defaults(getattr(cli, name)) == defaults(getattr(pipeline, name))
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_outside_the_checkout_without_torch(log, tmp_path):
     assert run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
@@ -79,6 +80,7 @@ def test_the_wheel_runs_outside_the_checkout_without_torch(log, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
+@pytest.mark.slow
 def test_make_preprocess(log, tmp_path):
     def make(*variables):
         environment = {

@@ -4,6 +4,8 @@ import pytest
 
 from hotset.trainer import Settings, Skipping, fit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def held_out(samples, tmp_path_factory):

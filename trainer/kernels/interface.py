@@ -1,7 +1,7 @@
 """What the model and the optimiser ask of either set of kernels.
 
-Shapes: b samples, t id columns, d the embedding size, n lookups. No kernel of the step reads anything back from the
-device, and no shape depends on the data, so a CUDA graph can hold them all.
+Shapes: b samples, t id columns, d the embedding size, n lookups. No kernel reads anything back from the device,
+and no shape depends on the data, so a CUDA graph can hold them all.
 """
 
 import enum

@@ -86,11 +86,12 @@ def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, l
 
 def renew_snapshot(rows: Rows, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
     """Copy the watched rows that were used into `snapshot`, and put into `moved` how far they were from it."""
-    for used in torch.split(rows.uses[:-1].nonzero()[:, 0], _SNAPSHOT_ROWS):
-        now = look_up(rows.records, used, snapshot.shape[1])
-        change = now - snapshot.index_select(0, used)
-        moved.index_copy_(0, used, change.norm(dim=1) if l2 else change.abs().amax(dim=1))
-        snapshot.index_copy_(0, used, now)
+    for first in range(0, len(snapshot), _SNAPSHOT_ROWS):
+        piece = slice(first, min(first + _SNAPSHOT_ROWS, len(snapshot)))
+        now = torch.where(rows.uses[piece, None] > 0, rows.records[piece, : snapshot.shape[1]], snapshot[piece])
+        change = now - snapshot[piece]
+        moved[piece] = change.norm(dim=1) if l2 else change.abs().amax(dim=1)
+        snapshot[piece] = now
 
 
 KERNELS = Kernels(

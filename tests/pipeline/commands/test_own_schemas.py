@@ -135,6 +135,7 @@ def test_a_string_that_is_not_utf8(schema, tmp_path):
         preprocess(path, tmp_path / "out", schema=schema)
 
 
+@pytest.mark.slow
 def test_real_avazu(samples, tmp_path):
     path = samples / "avazu_10k.csv.gz"
     with pytest.raises(InputError, match="--schema avazu"):

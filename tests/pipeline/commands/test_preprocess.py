@@ -54,6 +54,7 @@ def test_bytes_depend_on_neither_workers_nor_memory_nor_cutting(log, tmp_path, m
 
 
 @pytest.mark.parametrize(("name", "share"), [("criteo_kaggle_137k", 0.295), ("criteo_terabyte_10k", None)])
+@pytest.mark.slow
 def test_real_samples(samples, tmp_path, name, share):
     path = samples / f"{name}.tsv.gz"
     preprocess(path, tmp_path / "out", hot_budget="6.8%", selection="frequency")

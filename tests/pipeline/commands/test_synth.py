@@ -29,6 +29,7 @@ def test_seeds_and_lengths(generated, tmp_path):
         synth(tmp_path / "other", rows=5)
 
 
+@pytest.mark.slow
 def test_labels_can_be_learnt(generated):
     """Adding up each id's smoothed click rate is enough to rank unseen rows."""
     label, *features = columns(generated)
@@ -40,6 +41,7 @@ def test_labels_can_be_learnt(generated):
     assert roc_auc_score(clicks[100_000:], scores) > 0.65
 
 
+@pytest.mark.slow
 def test_it_resembles_the_real_sample(generated, samples):
     ours, real = (columns(generated), columns(gzip.decompress((samples / "criteo_kaggle_137k.tsv.gz").read_bytes())))
     assert ours[0].count("1") == pytest.approx(real[0].count("1"), rel=0.05)

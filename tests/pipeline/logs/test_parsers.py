@@ -146,6 +146,7 @@ def test_the_tuned_parser_takes_ordinary_lines_itself(line, monkeypatch):
     assert len(expected[0]) == 1
 
 
+@pytest.mark.slow
 def test_no_read_is_out_of_bounds(tmp_path):
     """The same properties, with the kernels compiled to check every index."""
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}

@@ -116,6 +116,7 @@ def test_a_run_through_one_outage_after_another(store, run, tmp_path, busy):
     assert data_files(tmp_path / "fetched") == data_files(tmp_path / "local")
 
 
+@pytest.mark.slow
 def test_reading_a_dataset(store, run, tmp_path):
     run(scratch=tmp_path / "scratch")
     for command in (

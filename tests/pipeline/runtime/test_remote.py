@@ -79,6 +79,7 @@ def s3(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_tasks", "small_files")
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_writes_the_same_bytes(dask, log, tmp_path, capsys):
     preprocess(log, tmp_path / "local", hot_budget="40%")
     doomed, _ = dask.add_worker(), dask.add_worker()
@@ -151,6 +152,7 @@ def narrow(log, tmp_path):
     return options
 
 
+@pytest.mark.slow
 def test_from_s3_to_s3(s3, dask, narrow, tmp_path, monkeypatch):
     monkeypatch.setattr(resources, "GEOMETRY", resources.Geometry(piece_bytes=20_000))
     content = (tmp_path / "narrow.tsv").read_bytes()

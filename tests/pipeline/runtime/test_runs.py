@@ -40,6 +40,7 @@ def chunks_saved(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_tasks", "small_files")
+@pytest.mark.slow
 def test_killed_in_every_stage_in_turn(log, tmp_path):
     """Each attempt goes on from the last and is killed further on. No finished task may be done again."""
     preprocess(log, tmp_path / "undisturbed", **killed.OPTIONS)

@@ -20,6 +20,7 @@ def dask(tmp_path_factory):
         yield started
 
 
+@pytest.mark.slow
 def test_a_run_says_that_it_waits_for_workers(dask, log, dataset, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(cluster, "WATCH_SECONDS", 0.05, raising=False)
     worker, claim, said = dask.add_worker(), Build.claim, []
@@ -49,6 +50,7 @@ def test_a_run_says_that_it_waits_for_workers(dask, log, dataset, tmp_path, monk
     assert data_files(tmp_path / "out") == data_files(dataset)
 
 
+@pytest.mark.slow
 def test_memory_counts_only_up_to_where_a_worker_pauses(dask, log, tmp_path):
     """900 MiB would hold a process and a thread, of 384 MiB each. 80% of it does not."""
     dask.add_worker(memory="900MiB", DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE="False")

@@ -67,6 +67,7 @@ def run(half_done, tmp_path):
         {"placement": "hybrid"},
     ],
 )
+@pytest.mark.slow
 def test_resumed_equals_uninterrupted(dataset, tmp_path, options):
     settings = small(epochs=2, **options)
     fit(dataset, tmp_path / "whole", settings)
@@ -79,6 +80,7 @@ def test_resumed_equals_uninterrupted(dataset, tmp_path, options):
     assert_same_run(tmp_path / "resumed", tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_killed_while_writing_a_checkpoint(dataset, tmp_path):
     script = f"""
 import os
@@ -100,6 +102,7 @@ fit({str(dataset)!r}, {str(tmp_path / "killed")!r}, small(), checkpoint_seconds=
     assert len(list((tmp_path / "killed").glob("checkpoint-*"))) == 1
 
 
+@pytest.mark.slow
 def test_more_epochs_under_any_placement_equal_a_longer_run(dataset, tmp_path):
     fit(dataset, tmp_path / "whole", small(epochs=4, skip=OFF))
     for epochs, placement in enumerate(("fae", "hybrid", "resident", "staged"), start=1):
