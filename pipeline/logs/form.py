@@ -51,7 +51,7 @@ def check_width(fields: int) -> None:
 def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema, neighbour: Form | None = None) -> Form:
     """Find the schema's columns by their names where the header has any, and by position otherwise.
 
-    Weighing the positions is slow, so it is not done where every line is as wide as those of the `neighbour`.
+    Weighing the positions is slow, so it is not done where the lines plainly fit those of the `neighbour`.
     """
     slots = slots_by_name(header, schema)
     if any(slot >= 0 and schema.columns[slot].role in ("dense", "categorical") for slot in slots):
@@ -60,7 +60,7 @@ def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema,
         options = [form for form in _positional_forms(split_lines, schema) if len(header) in (0, len(form.slots))]
         if not options:
             raise BadForm(_mismatch(f"has {len(header)} columns, not named as in the schema", header, schema))
-        if neighbour and all(len(fields) == len(neighbour.slots) for fields in split_lines):
+        if neighbour and _plainly_fit(neighbour.slots, split_lines, schema):
             options = [option for option in options if option.slots == neighbour.slots] or options
         form = max(options, key=lambda option: _fit(option.slots, split_lines, schema)) if options[1:] else options[0]
         if any(named >= 0 and named != slot for named, slot in zip(slots, form.slots, strict=False)):
@@ -149,6 +149,15 @@ def _positional_forms(split_lines: SplitLines, schema: LogSchema) -> Iterator[Fo
             yield Form(slots=(*slots, TRAILING), notes=("a delimiter at each line's end",))
         if indexed and len(split_lines) > (1 if slots == every else 2):
             yield Form(slots=(PASSED_OVER, *slots), notes=("passing over an index column",))
+
+
+def _plainly_fit(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> bool:
+    """Layouts of one width differ in where the label is, or in a last field that must be empty."""
+    allowed = {schema.slots("label")[0]: ("0", "1"), TRAILING: ("",)}
+    telling = [(field, allowed[slot]) for field, slot in enumerate(slots) if slot in allowed]
+    if any(len(fields) != len(slots) for fields in split_lines):
+        return False
+    return all(fields[field] in cells for field, cells in telling for fields in split_lines)
 
 
 def _fit(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> int:

@@ -120,6 +120,14 @@ def test_a_file_of_another_width_is_not_read_like_its_neighbour(all_lines, datas
     assert data_files(tmp_path / "out") == data_files(dataset)
 
 
+@pytest.mark.parametrize("spell", ["{number}\t{fields}", "{fields}\t"], ids=["an index", "a delimiter at the end"])
+def test_nor_is_an_unlabelled_one_of_the_same_width(lines, tmp_path, spell):
+    days = scatter(tmp_path / "days", lines, 100)
+    unlabelled = (spell.format(number=n, fields=line.partition("\t")[2]) for n, line in enumerate(lines))
+    (days / "test.txt").write_bytes(text(unlabelled))
+    assert [log.rows for log in preprocess(days, tmp_path / "out").inputs] == [70]
+
+
 def test_an_archive_is_read_once_whatever_its_order(all_lines, tmp_path, monkeypatch, bytes_read):
     monkeypatch.setattr("hotset.pipeline.logs.head.HEAD_BYTES", 20_000)
     lines = all_lines * 8
