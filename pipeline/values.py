@@ -4,6 +4,7 @@ Hashes only decide where a value is looked for. Whether two values are equal is 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline.jit import inlined, kernel
+from hotset.schemas.compiling import compiled
 from hotset.schemas.logs import LogColumn
 from hotset.schemas.shards import as_arrow, as_numpy
 
@@ -162,14 +164,14 @@ def _count_by(groups: NDArray[np.uint32], counts: NDArray[np.int64]) -> None:
 
 
 def sum_by(groups: NDArray[np.integer], amounts: NDArray[np.integer], count: int) -> NDArray[np.int64]:
-    """The same with weights, in integers."""
+    """`np.bincount` with weights, in integers. `groups` are checked, since `verify` gets them from damaged files."""
     sums = np.zeros(count, np.int64)
-    _sum_by(groups.astype(np.uint32, copy=False), amounts.astype(np.int64, copy=False), sums)
+    _sum_by(groups.astype(np.int32, copy=False), amounts.astype(np.int64, copy=False), sums)
     return sums
 
 
-@kernel
-def _sum_by(groups: NDArray[np.uint32], amounts: NDArray[np.int64], sums: NDArray[np.int64]) -> None:
+@partial(compiled, _nrt=False, boundscheck=True)
+def _sum_by(groups: NDArray[np.int32], amounts: NDArray[np.int64], sums: NDArray[np.int64]) -> None:
     for index, group in enumerate(groups):
         sums[group] += amounts[index]
 

@@ -12,7 +12,7 @@ _KEPT_BYTES = 256 << 20
 
 
 def tune() -> None:
-    # The libraries make a million objects that live to the end. The collector would go through them again and again.
+    # The libraries make many objects that live to the end. The collector would go through them again and again.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":

@@ -44,7 +44,7 @@ def _count(context: tuple[Exchange, Spills, int], partition: Partition) -> Count
     distinct, own_columns, codes = values.factorize_in_columns(values.concatenate(entries), np.concatenate(columns))
     links = codes.view(np.int32) - 1
     accesses = np.concatenate(counts, dtype=np.int64, casting="unsafe")
-    totals = values.sum_by(links.view(np.uint32), accesses, len(distinct))
+    totals = values.sum_by(links, accesses, len(distinct))
     arrays = {
         "values": distinct,
         "columns": own_columns,

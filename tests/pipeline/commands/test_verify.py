@@ -95,6 +95,11 @@ def test_a_fault_is_named(copy, fault):
     assert any(fault in found for found in faults), faults
 
 
+def test_a_count_of_zero_in_the_vocabulary_is_named(copy):
+    forge_value(copy, VOCABULARY, "count", 5, lambda _: 0)
+    assert any(f"{VOCABULARY}: the counts of 1 ids" in found for found in verify(copy))
+
+
 def test_several_faults_are_all_named(copy):
     chosen = list(FAULTS)[:4]
     for fault in chosen:
