@@ -2,6 +2,9 @@
 
 FORMAT_VERSION = 1
 
+FEATURES = ("lists", "shared_tables", "kept", "weights", "rules", "forms", "scattered_splits")
+"""What a manifest's `requires` may name."""
+
 MISSING_ID = 0
 UNSEEN_ID = 1
 RESERVED_ROWS = 2
@@ -11,6 +14,10 @@ KINDS = ("hot", "cold")
 
 ROW = "row"
 LABEL = "label"
+PROBABILITY = "probability"
+
+ID_LIST = "list<int32>"
+TIMESTAMP = "timestamp[us, tz=UTC]"
 
 VOCABULARY = "vocab"
 MANIFEST = "manifest.json"

@@ -18,6 +18,10 @@ from hotset.schemas.errors import SettingsError
 from hotset.schemas.manifest import Column
 
 MAX_COLUMNS = 4096
+MAX_LENGTH = 4096
+MAX_LOOKUPS = 1 << 15
+"""Of one sample, with every list at its `max_length`."""
+MAX_RULE_CHARACTERS = 4096
 
 TRANSFORMS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
     "log1p": lambda x: np.log1p(np.maximum(x, 0)),
@@ -26,13 +30,25 @@ TRANSFORMS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
 }
 
 _BUILTIN = Path(__file__).parent / "builtin"
-_TYPES = {"dense": ("float", "integer"), "categorical": ("string", "hex", "integer")}
+_TYPES: dict[str, tuple[str | None, ...]] = {
+    "label": (None,),
+    "dense": ("float", "integer"),
+    "categorical": ("string", "hex", "integer"),
+    "weight": ("float",),
+    "keep": ("string", "integer", "float", "timestamp"),
+    "ignore": ("string", "integer", "float", "timestamp", None),
+}
+_DEFAULT_TYPES = {"dense": "float", "weight": "float", "keep": "string"}
+_KEPT_DTYPES = {"string": "string", "integer": "int64", "float": "float64", "timestamp": layout.TIMESTAMP}
 _UNSAFE_NAME = re.compile(r'^$|^[. ]|[. ]$|[\x00-\x1f\x7f/\\:*?"<>|=]')
 
 
 @dataclass(frozen=True)
 class LogColumn:
-    """`digits` is the full width of a hex value. `aliases` are other names that a header may use."""
+    """`digits` is the full width of a hex value. `aliases` are other names that a header may use.
+
+    A column with `max_length` is a list. One with `sql` is computed, and has no field in the log.
+    """
 
     name: str
     role: str
@@ -40,58 +56,149 @@ class LogColumn:
     transform: str | None = None
     digits: int = 8
     aliases: tuple[str, ...] = ()
+    table: str | None = None
+    max_length: int | None = None
+    separator: str | None = None
+    format: str | None = None
+    sql: str | None = None
+    missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        self._expect("role", ("label", "dense", "categorical", "ignore"))
-        if self.role == "dense" and self.type is None:
-            object.__setattr__(self, "type", "float")
-        self._expect("type", _TYPES.get(self.role, (None,)))
+        self._expect("role", tuple(_TYPES))
+        if self.type is None:
+            object.__setattr__(self, "type", _DEFAULT_TYPES.get(self.role))
+        self._expect("type", _TYPES[self.role])
         self._expect("transform", tuple(TRANSFORMS) if self.role == "dense" else (None,))
         if not 1 <= self.digits <= 16:
             raise ValueError(f'column {self.name!r} needs 1 to 16 digits; read longer values as "string"')
-        if self.role in _TYPES and self.name.lower() in (layout.ROW, layout.LABEL):
+        self._check_names()
+        self._only_if("table", self.role == "categorical", "a categorical column")
+        self._only_if("max_length", self.role == "categorical", "a categorical column")
+        self._only_if("separator", self.is_list, "a list, which is a column with `max_length`")
+        self._only_if("format", self.type == "timestamp", "a timestamp")
+        self._only_if("sql", self.role != "ignore", "a column that is not ignored")
+        if self.missing and self.role == "label":
+            raise ValueError(f"column {self.name!r} is the label, which cannot be `missing`")
+        if self.max_length is not None and not 1 <= self.max_length <= MAX_LENGTH:
+            raise ValueError(f"column {self.name!r} needs a max_length of 1 to {MAX_LENGTH:,}, not {self.max_length:,}")
+        if self.separator is not None and not re.fullmatch(r"[^\r\n]+", self.separator):
+            raise ValueError(f"column {self.name!r} needs a separator that is not empty, and no line break")
+        _check_rule(self.sql, f"the sql of column {self.name!r}")
+
+    @property
+    def is_list(self) -> bool:
+        return self.max_length is not None
+
+    @property
+    def table_name(self) -> str:
+        return self.name if self.table is None else self.table
+
+    def _check_names(self) -> None:
+        if self.role in ("label", "ignore"):
+            return
+        if self.name.lower() in (layout.ROW, layout.LABEL) or (self.role, self.name) == ("keep", layout.PROBABILITY):
             raise ValueError(f"the column name {self.name!r} is reserved; rename it and list it in `aliases`")
-        if self.role in _TYPES and (_UNSAFE_NAME.search(self.name) or len(self.name.encode()) > 128):
+        if _is_unsafe(self.name):
             raise ValueError(
                 f"the column name {self.name!r} is unsafe as a folder name; rename it and list it in `aliases`"
             )
+        if _is_unsafe(self.table_name):
+            raise ValueError(f"the table name {self.table!r} of column {self.name!r} is unsafe as a folder name")
 
     def _expect(self, field: str, allowed: tuple[str | None, ...]) -> None:
         if (found := getattr(self, field)) not in allowed:
-            wanted = f"a {field} of {' or '.join(map(repr, allowed))}" if allowed[0] else f"no {field}"
+            wanted = f"a {field} of {' or '.join(map(repr, filter(None, allowed)))}" if allowed[0] else f"no {field}"
             raise ValueError(f"column {self.name!r} takes {wanted}" + (f", not {found!r}" if found else ""))
+
+    def _only_if(self, field: str, fits: bool, what: str) -> None:
+        if getattr(self, field) is not None and not fits:
+            raise ValueError(f"column {self.name!r} has `{field}`, which is only for {what}")
 
 
 @dataclass(frozen=True)
 class LogSchema:
-    """Columns in the order of a file without a header. Unless `quoted`, a `"` is a character like any other."""
+    """Columns in the order of a file without a header. Unless `quoted`, a `"` is a character like any other.
+
+    What is None is found from each file. `missing` is handed down to the columns that have none of their own.
+    """
 
     columns: tuple[LogColumn, ...]
     quoted: bool = True
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    escape: str | None = None
+    multiline: bool = False
+    missing: tuple[str, ...] = ()
+    where: str | None = None
 
     def __post_init__(self) -> None:
         if len(self.columns) > MAX_COLUMNS:
             raise ValueError(f"it has {len(self.columns):,} columns, and the limit is {MAX_COLUMNS:,}")
-        if len(self.slots("label")) != 1 or not self.slots("categorical"):
+        if len(self.slots("label")) > 1 or not self.slots("categorical"):
             raise ValueError("it needs exactly one label column, and at least one categorical column")
+        if len(self.slots("weight")) > 1:
+            raise ValueError("it has more than one weight column")
         names = collections.Counter(name.lower() for c in self.columns for name in (c.name, *c.aliases))
         name, uses = names.most_common(1)[0]
         if uses > 1:
             raise ValueError(f"the name {name!r} is used twice (case does not count)")
+        self._check_tables()
+        self._check_form()
+        _check_rule(self.where, "`where`")
+        if self.missing:
+            object.__setattr__(self, "columns", tuple(map(self._with_missing, self.columns)))
+
+    def _with_missing(self, column: LogColumn) -> LogColumn:
+        is_read = column.type is not None and column.sql is None
+        return dataclasses.replace(column, missing=self.missing) if is_read and not column.missing else column
+
+    def _check_tables(self) -> None:
+        firsts: dict[str, LogColumn] = {}
+        for column in self.categorical:
+            first = firsts.setdefault(column.table_name.lower(), column)
+            both = f"the columns {first.name!r} and {column.name!r}"
+            if first.table_name != column.table_name:
+                raise ValueError(f"{both} have tables whose names differ only in case")
+            if _spelt_type(first) != _spelt_type(column):
+                raise ValueError(
+                    f"{both} share the table {column.table_name!r}, so they need one type, and they have "
+                    f"{_spelt_type(first)} and {_spelt_type(column)}"
+                )
+        if (lookups := sum(column.max_length or 1 for column in self.categorical)) > MAX_LOOKUPS:
+            raise ValueError(f"a sample could have {lookups:,} lookups, and the limit is {MAX_LOOKUPS:,}")
+
+    def _check_form(self) -> None:
+        if self.delimiter is not None and not re.fullmatch(r'[^\r\n"\0]{1,16}', self.delimiter):
+            raise ValueError("`delimiter` must be 1 to 16 characters, and none of them a quote or a line break")
+        if self.escape is not None and (not re.fullmatch(r"[!#-~]", self.escape) or self.escape == self.delimiter):
+            raise ValueError("`escape` must be one ASCII character, and neither the quote nor the delimiter")
+        if not self.quoted and (self.escape or self.multiline):
+            raise ValueError("`escape` and `multiline` are about quoted fields, and it has `quoted = false`")
+        try:
+            "".encode(self.encoding if self.encoding is not None else "utf-8")
+        except LookupError:
+            raise ValueError(f"{self.encoding!r} is not an `encoding` that Python knows") from None
 
     @classmethod
-    def load(cls, name: storage.PathLike) -> "LogSchema":
-        """A built-in schema by its name, or a TOML file."""
+    def load(cls, name: storage.PathLike, *, labelled: bool = True) -> "LogSchema":
+        """A built-in schema by its name, or a TOML file. Only a schema of events is not `labelled`."""
         builtin = {path.stem: str(path) for path in sorted(_BUILTIN.glob("*.toml"))}
         try:
             data = tomllib.loads(storage.read(builtin.get(str(name), storage.locate(name))).decode("utf-8-sig"))
             _refuse_unknown_keys(data, cls)
             for column in data["columns"] if isinstance(data.get("columns"), list) else ():
                 _refuse_unknown_keys(column, LogColumn)
-            return records.restore(cls, data)
+            schema = records.restore(cls, data)
+            if labelled and not schema.slots("label"):
+                raise ValueError(
+                    "it needs exactly one label column. A rule can compute one, and `hotset sequences` makes "
+                    "labelled samples of a log of events"
+                )
+            return schema
         except OSError:
             raise SettingsError(f"--schema {name} is no readable file, nor one of {', '.join(builtin)}.") from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise SettingsError(f"The schema {name} is not valid: {error}.") from error
 
     def slots(self, role: str) -> list[int]:
@@ -108,16 +215,58 @@ class LogSchema:
         return [column for column in self.columns if column.role == "dense"]
 
     @property
-    def tables(self) -> list[LogColumn]:
+    def categorical(self) -> list[LogColumn]:
+        """Single-valued columns and lists."""
         return [column for column in self.columns if column.role == "categorical"]
 
+    @functools.cached_property
+    def tables(self) -> list[LogColumn]:
+        """A table's name and type, in the order of their first columns."""
+        firsts = {column.table_name: column for column in reversed(self.categorical)}
+        names = dict.fromkeys(column.table_name for column in self.categorical)
+        return [LogColumn(name, "categorical", firsts[name].type, digits=firsts[name].digits) for name in names]
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """Those of `layout.FEATURES` that a dataset made with this schema requires."""
+        declared = (self.delimiter, self.encoding, self.header, self.escape)
+        used = {
+            "lists": any(column.is_list for column in self.columns),
+            "shared_tables": any(column.table_name != column.name for column in self.columns),
+            "kept": bool(self.slots("keep")),
+            "weights": bool(self.slots("weight")),
+            "rules": bool(self.where) or any(c.sql or (c.role == "ignore" and c.type) for c in self.columns),
+            "forms": self.multiline or declared != (None,) * 4 or any(column.missing for column in self.columns),
+        }
+        return tuple(feature for feature, is_used in used.items() if is_used)
+
     def shard_columns(self, *, labelled: bool) -> tuple[Column, ...]:
+        singles = [column for column in self.categorical if not column.is_list]
+        lists = [column for column in self.categorical if column.is_list]
         return (
             Column(layout.ROW, "row", "int64"),
             *([Column(layout.LABEL, "label", "int8")] if labelled else []),
             *(Column(column.name, "dense", "float32", column.transform) for column in self.dense),
-            *(Column(column.name, "id", "int32", table=column.name) for column in self.tables),
+            *(Column(column.name, "id", "int32", table=column.table_name) for column in singles),
+            *(Column(c.name, "list", layout.ID_LIST, table=c.table_name, max_length=c.max_length) for c in lists),
+            *(Column(column.name, "weight", "float32") for column in self.columns if column.role == "weight"),
+            *(Column(c.name, "keep", _KEPT_DTYPES[str(c.type)]) for c in self.columns if c.role == "keep"),
         )
+
+
+def _is_unsafe(name: str) -> bool:
+    return bool(_UNSAFE_NAME.search(name)) or len(name.encode()) > 128
+
+
+def _spelt_type(column: LogColumn) -> str:
+    return f"hex of {column.digits} digits" if column.type == "hex" else str(column.type)
+
+
+def _check_rule(rule: str | None, what: str) -> None:
+    if rule is not None and not rule.strip():
+        raise ValueError(f"{what} is empty")
+    if rule is not None and len(rule) > MAX_RULE_CHARACTERS:
+        raise ValueError(f"{what} has {len(rule):,} characters, and the limit is {MAX_RULE_CHARACTERS:,}")
 
 
 def _refuse_unknown_keys(data: Any, kind: type) -> None:

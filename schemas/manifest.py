@@ -10,13 +10,14 @@ from hotset.schemas.errors import DatasetError
 
 @dataclass(frozen=True)
 class Column:
-    """A column of the shards. Its `role` is row, label, dense or id."""
+    """A column of the shards. Its `role` is row, label, dense, id, list, weight or keep."""
 
     name: str
     role: str
     dtype: str
     transform: str | None = None
     table: str | None = None
+    max_length: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class VocabularyPart(File):
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
-    """A raw log. `rows` counts its data lines, the rejected ones too; `form` is what was detected."""
+    """A raw log. `rows` counts its data lines, the rejected and `filtered` ones too; `form` is what was detected."""
 
     path: str
     bytes: int
@@ -69,6 +70,7 @@ class Input:
     rows: int
     rejected: int
     form: str
+    filtered: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +87,7 @@ class Manifest:
     inputs: tuple[Input, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprint: str = ""
+    parent_id_space: str | None = None
 
     @classmethod
     def load(cls, dataset: storage.PathLike) -> "Manifest":
@@ -115,8 +118,20 @@ class Manifest:
 
     @property
     def id_columns(self) -> list[str]:
-        """In format 1, each has a table of its own, in the order of `tables`."""
+        """The single-valued ones. Unless the dataset has lists or shared tables, they are the `tables`, in order."""
         return [column.name for column in self.columns if column.role == "id"]
+
+    @property
+    def list_columns(self) -> list[str]:
+        return [column.name for column in self.columns if column.role == "list"]
+
+    @property
+    def kept_columns(self) -> list[str]:
+        return [column.name for column in self.columns if column.role == "keep"]
+
+    @property
+    def weight_column(self) -> str | None:
+        return next((column.name for column in self.columns if column.role == "weight"), None)
 
     @property
     def labelled(self) -> bool:
@@ -127,8 +142,13 @@ class Manifest:
         return [shard for shard in self.shards if shard.split == split and kind in (None, shard.kind)]
 
     def _check(self) -> None:
-        if [c.table for c in self.columns if c.role == "id"] != [table.name for table in self.tables]:
+        used = [str(column.table) for column in self.columns if column.role in ("id", "list")]
+        names = [table.name for table in self.tables]
+        if used != names and (sorted(set(used)) != sorted(names) or not {"lists", "shared_tables"} & {*self.requires}):
             raise ValueError("the id columns do not match the tables")
+        for column in self.columns:
+            if column.role == "list" and (column.max_length or 0) < 1:
+                raise ValueError(f"the list {column.name} has no max_length")
         for table in self.tables:
             if not layout.RESERVED_ROWS <= table.hot_rows <= table.num_embeddings:
                 raise ValueError(f"table {table.name} has {table.hot_rows} hot rows of {table.num_embeddings}")
@@ -150,5 +170,6 @@ def _check_format(data: Any, location: str) -> None:
             f"{location} has format version {data['format_version']!r}, and this hotset reads version "
             f"{layout.FORMAT_VERSION}. Upgrade hotset."
         )
-    if data.get("requires"):
-        raise DatasetError(f"{location} requires features that this hotset lacks: {data['requires']}. Upgrade hotset.")
+    required = records.restore(list[str], data.get("requires") or [], "requires")
+    if unknown := [feature for feature in required if feature not in layout.FEATURES]:
+        raise DatasetError(f"{location} requires features that this hotset lacks: {unknown}. Upgrade hotset.")

@@ -25,11 +25,21 @@ _MOST_PACKED_ROWS = 1 << 27
 """It also misreads differences of over 28 bits, which the ids of a larger table can have."""
 
 
+_TYPES_WITHOUT_ALIAS = {
+    layout.ID_LIST: pa.list_(pa.field("element", pa.int32(), nullable=False)),
+    layout.TIMESTAMP: pa.timestamp("us", "UTC"),
+}
+
 _arrow_type = functools.cache(pa.from_numpy_dtype)
 
 
+def type_of(column: Column) -> pa.DataType:
+    return _TYPES_WITHOUT_ALIAS.get(column.dtype) or pa.type_for_alias(column.dtype)
+
+
 def shard_schema(columns: Sequence[Column]) -> pa.Schema:
-    return pa.schema(pa.field(c.name, pa.type_for_alias(c.dtype), nullable=False) for c in columns)
+    """Only kept columns have nulls."""
+    return pa.schema(pa.field(column.name, type_of(column), nullable=column.role == "keep") for column in columns)
 
 
 def as_arrow(values: NDArray[Any]) -> pa.Array:
@@ -46,6 +56,13 @@ def as_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     array = chunks[0] if len(chunks) == 1 else column.combine_chunks()
     dtype = {"float": "float32", "double": "float64"}.get(str(array.type), str(array.type))
     return np.frombuffer(array.buffers()[1] or b"", dtype, array.offset + len(array))[array.offset :]
+
+
+def as_lists(ids: NDArray[np.int32], lengths: NDArray[np.integer]) -> pa.Array:
+    """A list column, from its entries laid end to end and the length of each list."""
+    offsets = np.zeros(len(lengths) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    return pa.ListArray.from_arrays(as_arrow(offsets), as_arrow(ids), _TYPES_WITHOUT_ALIAS[layout.ID_LIST])
 
 
 def by_part(shards: Sequence[Shard]) -> list[list[Shard]]:
@@ -75,13 +92,15 @@ class ShardWriter:
         self._sink = pa.BufferOutputStream()
         huge = {table for table, rows in (table_rows or {}).items() if rows > _MOST_PACKED_ROWS}
         # Ids are small where they are common, so bit-packing leaves a codec little to gain.
-        packed = {c.name: "DELTA_BINARY_PACKED" for c in columns if c.role in ("row", "id") and c.table not in huge}
+        paths = {c: f"{c.name}.list.element" if c.role == "list" else c.name for c in columns}
+        integers = [c for c in columns if c.role in ("row", "id", "list") and c.table not in huge]
+        packed = {paths[c]: "DELTA_BINARY_PACKED" for c in integers}
         self._writer = pq.ParquetWriter(
             self._sink,
             self._schema,
-            use_dictionary=[c.name for c in columns if c.role in ("label", "dense")],
+            use_dictionary=[c.name for c in columns if c.role in ("label", "dense", "weight")],
             column_encoding=packed,
-            compression={c.name: "none" if c.name in packed else "zstd" for c in columns},
+            compression={path: "none" if path in packed else "zstd" for path in paths.values()},
             data_page_version=DATA_PAGE_VERSION,
             write_statistics=[layout.ROW],
             write_page_checksum=True,
@@ -89,10 +108,11 @@ class ShardWriter:
             store_schema=False,
         )
 
-    def append(self, arrays: Sequence[NDArray[Any]]) -> None:
-        """Add samples, given as one array for each column."""
+    def append(self, arrays: Sequence[NDArray[Any] | pa.Array]) -> None:
+        """Add samples, given as one array for each column: Arrow's for lists and kept columns."""
         if len(arrays[0]):
-            batch = pa.RecordBatch.from_arrays([as_arrow(array) for array in arrays], schema=self._schema)
+            arrays = [as_arrow(array) if isinstance(array, np.ndarray) else array for array in arrays]
+            batch = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
             self._writer.write_batch(batch, row_group_size=ROW_GROUP_SAMPLES)
             self.samples += batch.num_rows
 

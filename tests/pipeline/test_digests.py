@@ -96,9 +96,10 @@ def test_an_added_field_counts_only_away_from_its_default(path):
     added = [("limit", int | None, None), ("names", list, dataclasses.field(default_factory=list))]
     grown = dataclasses.make_dataclass("Grown", added, bases=(type(record),), frozen=True, kw_only=True)
 
-    assert fingerprint(grown(**vars(record))) == fingerprint(record)
-    assert fingerprint(grown(**vars(record), limit=0)) != fingerprint(record)
-    assert fingerprint(grown(**vars(record), names=["a"])) != fingerprint(record)
+    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    assert fingerprint(grown(**fields)) == fingerprint(record)
+    assert fingerprint(grown(**fields, limit=0)) != fingerprint(record)
+    assert fingerprint(grown(**fields, names=["a"])) != fingerprint(record)
 
 
 def test_the_spacing_of_stored_json_does_not_count(monkeypatch):

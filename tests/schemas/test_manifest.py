@@ -21,7 +21,7 @@ def test_fields_from_later_versions_are_passed_over(tmp_path):
     ("change", "message"),
     [
         (lambda data: data.update(format_version=2), "format version 2.*Upgrade"),
-        (lambda data: data.update(requires=["lists"]), "requires features.*lists"),
+        (lambda data: data.update(requires=["lists", "images"]), r"requires features.*\[.images.\]"),
         (lambda data: data.pop("tables"), "tables is missing"),
         (lambda data: data["shards"][1].update(rows="7"), r"shards\[1\].rows cannot be '7'"),
         (lambda data: data["shards"][0].update(path="../other.parquet"), "leaves the dataset"),
