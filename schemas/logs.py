@@ -47,7 +47,8 @@ _UNSAFE_NAME = re.compile(r'^$|^[. ]|[. ]$|[\x00-\x1f\x7f/\\:*?"<>|=]')
 class LogColumn:
     """`digits` is the full width of a hex value. `aliases` are other names that a header may use.
 
-    A column with `max_length` is a list. One with `sql` is computed, and has no field in the log.
+    A column with `max_length` is a list. One with `sql` is computed, and has no field in the log. A line
+    that lacks the value of a `required` one is bad.
     """
 
     name: str
@@ -62,6 +63,7 @@ class LogColumn:
     format: str | None = None
     sql: str | None = None
     missing: tuple[str, ...] = ()
+    required: bool = False
 
     def __post_init__(self) -> None:
         self._expect("role", tuple(_TYPES))
@@ -77,6 +79,8 @@ class LogColumn:
         self._only_if("separator", self.is_list, "a list, which is a column with `max_length`")
         self._only_if("format", self.type == "timestamp", "a timestamp")
         self._only_if("sql", self.role != "ignore", "a column that is not ignored")
+        if self.required and (self.is_list or self.type is None):
+            raise ValueError(f"column {self.name!r} is `required`, which is only for a single value with a type")
         if self.missing and self.role == "label":
             raise ValueError(f"column {self.name!r} is the label, which cannot be `missing`")
         if self.max_length is not None and not 1 <= self.max_length <= MAX_LENGTH:
@@ -236,7 +240,7 @@ class LogSchema:
             "kept": bool(self.slots("keep")),
             "weights": bool(self.slots("weight")),
             "rules": bool(self.where) or any(c.sql or (c.role == "ignore" and c.type) for c in self.columns),
-            "forms": self.multiline or declared != (None,) * 4 or any(column.missing for column in self.columns),
+            "forms": self.multiline or declared != (None,) * 4 or any(c.missing or c.required for c in self.columns),
         }
         return tuple(feature for feature, is_used in used.items() if is_used)
 

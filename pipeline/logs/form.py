@@ -30,7 +30,10 @@ class BadForm(Exception):
 
 @dataclass(frozen=True, kw_only=True)
 class Form:
-    """`slots` has each field's place in the schema. The data starts after `start` bytes and `lines` lines."""
+    """`slots` has each field's place in the schema. The data starts after `start` bytes and `lines` lines.
+
+    `constants` has the slot and the value of each column that stands only in the names of the file's folders.
+    """
 
     slots: tuple[int, ...]
     notes: tuple[str, ...]
@@ -41,6 +44,7 @@ class Form:
     start: int = 0
     lines: int = 0
     line_bytes: int = 0
+    constants: tuple[tuple[int, str], ...] = ()
 
 
 def check_width(fields: int) -> None:
@@ -69,7 +73,7 @@ def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema,
         _refuse_doubtful_index(header, form.slots, split_lines, schema)
         form = replace(form, notes=("columns by position" if header else "no header", *form.notes))
     _refuse_encoded(form.slots, split_lines, schema)
-    labelled = schema.slots("label")[0] in form.slots
+    labelled = set(schema.slots("label")) <= set(form.slots)
     return form if labelled else replace(form, notes=(*form.notes, "no labels"))
 
 
@@ -153,7 +157,7 @@ def _positional_forms(split_lines: SplitLines, schema: LogSchema) -> Iterator[Fo
 
 def _plainly_fit(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> bool:
     """Layouts of one width differ in where the label is, or in a last field that must be empty."""
-    allowed = {schema.slots("label")[0]: ("0", "1"), TRAILING: ("",)}
+    allowed = dict.fromkeys(schema.slots("label"), ("0", "1")) | {TRAILING: ("",)}
     telling = [(field, allowed[slot]) for field, slot in enumerate(slots) if slot in allowed]
     if any(len(fields) != len(slots) for fields in split_lines):
         return False
@@ -165,7 +169,7 @@ def _fit(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> 
     score = sum(len(fields) == len(slots) for fields in split_lines)
     for fields in split_lines:
         for slot, cell in zip(slots, fields, strict=False):
-            if slot >= 0 and (column := schema.columns[slot]).type != "string":
+            if slot >= 0 and not plain.stays_text(column := schema.columns[slot]):
                 try:
                     present = plain.read_value(cell, column) is not None
                     score += present and (column.type != "hex" or len(cell) == column.digits)

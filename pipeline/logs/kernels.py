@@ -46,9 +46,11 @@ _SIGN_BIT = U(SIGN_BIT)
 
 
 def kind_of(column: LogColumn) -> int:
-    if column.role == "dense":
-        return WHOLE if column.type == "integer" else FLOAT
-    kinds = {"label": LABEL, "ignore": IGNORED, "hex": column.digits, "integer": INTEGER, "string": STRING}
+    if plain.stays_text(column):
+        return STRING
+    if column.role == "dense" and column.type == "integer":
+        return WHOLE
+    kinds = {"label": LABEL, "ignore": IGNORED, "hex": column.digits, "integer": INTEGER, "float": FLOAT}
     return kinds[column.type or column.role]
 
 
@@ -121,7 +123,7 @@ def _number(text: Bytes, start: int, stop: int, kind: int) -> Word:
     if not 0 < point - first <= 18:
         return DOUBT
     if end == stop and kind == INTEGER and decimals <= 1 and (not decimals or text[end - 1] == _ZERO):
-        return U(sign * whole) ^ _SIGN_BIT
+        return U(sign * whole) ^ _SIGN_BIT if point == stop or point - first <= 15 else DOUBT
     if end == stop and kind != INTEGER and point - first + decimals <= 15:
         value = sign * mantissa / _POWERS_OF_TEN[decimals]  # two exact floats, so correctly rounded
         fits = kind == FLOAT or (value == sign * whole and (kind == WHOLE or 0 <= value <= 1))

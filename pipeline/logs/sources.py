@@ -111,7 +111,7 @@ def open_files(schema: LogSchema, bundle: Sequence[InputFile]) -> list[Contents]
 
 def walk(schema: LogSchema, file: InputFile, neighbour: Form | None = None) -> Generator[Member, None, None]:
     """A file's members, in the order in which it holds them. `neighbour` is the form of the file before it."""
-    label = schema.slots("label")[0]
+    label = next(iter(schema.slots("label")), None)
     name = file.location
     try:
         with containers.blaming(name), contextlib.closing(containers.members(name)) as members:

@@ -3,6 +3,7 @@
 import bisect
 import codecs
 import contextlib
+import functools
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from hotset.pipeline.logs import containers, kernels, plain, slow, tokenizer
-from hotset.pipeline.logs.batch import FatalLine, LineBatch
+from hotset.pipeline.logs.batch import FatalLine, LineBatch, TextOf
+from hotset.pipeline.logs.draft import Draft
+from hotset.pipeline.logs.finishing import finish
 from hotset.pipeline.logs.form import TRAILING, Form
 from hotset.pipeline.logs.sources import Piece
 from hotset.schemas import storage
@@ -51,8 +54,9 @@ class TextParser:
                 for slot in form.slots
             ]
         )
-        self._has_strings = any(column.type == "string" for column in columns)
+        self._has_strings = any(map(plain.stays_text, columns))
         self._header = _header_pattern(form, batch.schema)
+        self._most_faults = 1024 if batch.skip_bad_lines else 1
         self._ends = np.empty(0, np.uint32)
         self._spans = np.empty((2, len(form.slots), _LINES_AT_ONCE), np.int64)
 
@@ -73,48 +77,59 @@ class TextParser:
         while position < size:
             if not batch.room:
                 yield
-            next_header = headers[bisect.bisect_left(headers, position)]
             batch.reserve(size - position)
-            before = batch.samples
-            start = position
-            at, batch.samples, batch.used = tokenizer.parse_lines(
-                text,
-                ends[: ends.searchsorted(np.uint32(next_header))],
-                int(ends.searchsorted(np.uint32(position))),
-                self._layout,
-                quoted,
-                self._spans,
-                batch.keys,
-                before,
-                before + batch.room,
-                batch.heap,
-                batch.used,
-            )
-            if batch.samples > before:
-                batch.lines += batch.samples - before
-                position = int(ends[at - 1]) + 1
-            else:
-                position = block.find(b"\n", start) + 1 or size
-                self._parse_plainly(block[start:position])
-            batch.cursor += position - start
+            draft = batch.draft()
+            first = position
+            while position < size and draft.size < draft.room.shape[1] and len(draft.faults) < self._most_faults:
+                next_header = headers[bisect.bisect_left(headers, position)]
+                before = draft.size
+                at, end, batch.used = tokenizer.parse_lines(
+                    text,
+                    ends[: ends.searchsorted(np.uint32(next_header))],
+                    int(ends.searchsorted(np.uint32(position))),
+                    self._layout,
+                    quoted,
+                    self._spans,
+                    batch.keys,
+                    batch.samples + before,
+                    batch.samples + draft.room.shape[1],
+                    batch.heap,
+                    batch.used,
+                )
+                draft.size = end - batch.samples
+                if draft.size > before:
+                    position = int(ends[at - 1]) + 1
+                else:
+                    start = position
+                    position = block.find(b"\n", start) + 1 or size
+                    self._parse_plainly(draft, block[start:position])
+            finish(batch, draft, self.form)
+            batch.accept(draft, _texts_of(block, first, position))
+            batch.cursor += position - first
 
-    def _parse_plainly(self, line: bytes) -> None:
+    def _parse_plainly(self, draft: Draft, line: bytes) -> None:
         batch = self.batch
+        place = draft.size
+        draft.size += 1
         if len(line) > plain.MAX_LINE_BYTES:
             limit = f"the line is longer than the limit of {plain.MAX_LINE_BYTES:,} bytes"
-            raise FatalLine(batch.lines + 1, f"{limit}, so the file is damaged or not a log")
+            raise FatalLine(batch.lines + draft.size, f"{limit}, so the file is damaged or not a log")
         text = line.decode(errors="surrogateescape")
         try:
             sample = parse_line(text, self.form, batch.schema, pad_short_rows=self.pad_short_rows)
         except plain.BadLine as fault:
-            batch.reject(fault, text.rstrip("\r\n"))
+            draft.fail(place, fault)
             return
-        batch.lines += 1
         batch.slow.add(lambda: slow.line_cause(text, self.form, batch.schema, is_sample=sample is not None))
-        if sample is not None:
-            for slot, value in sample.items():
-                batch.keys[slot, batch.samples] = batch.key_of(value, slot)
-            batch.samples += 1
+        if sample is None:
+            draft.blanks.append(place)
+        for slot, value in (sample or {}).items():
+            draft.room[slot, place] = batch.key_of(value, batch.schema.columns[slot])
+
+
+def _texts_of(block: bytes, start: int, stop: int) -> TextOf:
+    lines = functools.cache(lambda: block[start:stop].split(b"\n"))
+    return lambda first, count: b"\n".join(lines()[first : first + count]).decode(errors="surrogateescape").rstrip("\r")
 
 
 def parse_line(line: str, form: Form, schema: LogSchema, *, pad_short_rows: bool) -> dict[int, plain.Value] | None:

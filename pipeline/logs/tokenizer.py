@@ -1,4 +1,7 @@
-"""The tuned parser of lines: it finds the fields, and stops at the first line that is in any way unusual."""
+"""The tuned parser of lines: it finds the fields, and stops at the first line that is in any way unusual.
+
+Numba renews its cache of this file only when this file changes, though `kernels` is compiled into it. Touch both.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -10,7 +10,7 @@ from hotset.pipeline.data.partitions import Exchange, Partition, along_links, pl
 from hotset.pipeline.data.ranking import Ranking
 from hotset.pipeline.data.samples import ChunkSamples
 from hotset.pipeline.data.vocabulary import Vocabulary, reserved_rows
-from hotset.pipeline.logs.parquet import text_keys
+from hotset.pipeline.logs.arrays import text_keys
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.schemas import layout

@@ -146,7 +146,7 @@ def test_the_slow_parser_is_announced_with_its_cause(line, cause, tmp_path, caps
 
 
 def test_slow_parquet_is_announced(tmp_path, capsys):
-    columns = {"clicked": ["true"] * 50, "price": [2.5] * 50, "user": ["u1"] * 50, "item": ["hat"] * 50}
+    columns = {"clicked": ["1e0"] * 50, "price": [2.5] * 50, "user": ["u1"] * 50, "item": ["hat"] * 50}
     pq.write_table(pa.table(columns), tmp_path / "log")
     read(tmp_path / "log", tmp_path, progress=True)
     assert re.search("50 of 50 lines went to the slow parser.* labels other", capsys.readouterr().err)
