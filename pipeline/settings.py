@@ -66,6 +66,11 @@ class DatasetSettings:
         return json.loads(stable_text(self))
 
     @property
+    def features(self) -> tuple[str, ...]:
+        """What the manifest `requires`."""
+        return self.schema.features
+
+    @property
     def row_bytes(self) -> int:
         return 4 * self.embedding_dim
 

@@ -186,6 +186,18 @@ def scramble(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
 _scramble_one: Any = inlined(scramble)
 
 
+def hash_rows(row_numbers: NDArray[np.int64], seed: int | list[int]) -> NDArray[np.uint64]:
+    """A random number for each sample, which depends on its `row` and the seed alone."""
+    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    return scramble(row_numbers.view(np.uint64) * U(0x9E37_79B9_7F4A_7C15) + salt)
+
+
+def sortable_bits(numbers: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Integers that sort as the floats do."""
+    bits = numbers.view(np.int64)
+    return bits ^ (bits >> 63) & np.int64(2**63 - 1)
+
+
 @kernel
 def _hash_texts(offsets: NDArray[np.int64], text: NDArray[np.uint8], hashes: NDArray[np.uint64]) -> None:
     for index in range(len(hashes)):
@@ -231,7 +243,7 @@ def spell(values: Values, column: LogColumn) -> pa.Array:
     if column.type == "string":
         return values
     if column.type == "integer":
-        return as_arrow((values ^ U(SIGN_BIT)).view(np.int64)).cast(pa.large_string())
+        return as_arrow(integers_of(values)).cast(pa.large_string())
     text = np.empty((len(values), column.digits), np.uint8)
     _spell_hex(values, text)
     return texts_from(np.arange(len(values) + 1) * column.digits, text.reshape(-1))
@@ -257,6 +269,10 @@ def running_weight(values: Values) -> NDArray[np.int64]:
     """The `weight` of the first 0, 1, 2 and so on values, up to all."""
     counts = np.arange(len(values) + 1)
     return counts if isinstance(values, np.ndarray) else 2 * counts + text_buffers(values)[0] // TEXT_BYTES_PER_WEIGHT
+
+
+def integers_of(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+    return (keys ^ U(SIGN_BIT)).view(np.int64)
 
 
 def integer_keys(texts: pa.Array) -> NDArray[np.uint64]:

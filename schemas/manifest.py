@@ -10,7 +10,10 @@ from hotset.schemas.errors import DatasetError
 
 @dataclass(frozen=True)
 class Column:
-    """A column of the shards. Its `role` is row, label, dense, id, list, weight or keep."""
+    """A column of the shards. Its `role` is row, label, dense, id, list, weight or keep.
+
+    A kept string has `text_bytes`: what a line takes of it on average, where the log is thickest.
+    """
 
     name: str
     role: str
@@ -18,6 +21,7 @@ class Column:
     transform: str | None = None
     table: str | None = None
     max_length: int | None = None
+    text_bytes: int | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, fingerprint
 from hotset.pipeline.stages.copy import copy_vocabulary
+from hotset.pipeline.stages.gauge import gauge
 from hotset.pipeline.stages.parse import log_identities, parse
 from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.rejected import write_rejected
@@ -36,6 +37,7 @@ def run_stages(
     vocabulary = old.vocabulary
     log = parse(build, inputs, settings, training=False)
     screen(build, log, max_bad_share)
+    log = gauge(build, log)
 
     build.claim()
     copy_vocabulary(build, vocabulary)
@@ -44,7 +46,16 @@ def run_stages(
     rows = tally(build, vocabulary, hot_set_of(old.coverage))
     shards, tallies = write(build, samples, rows)
 
-    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, clipped=log.clipped, frequency_curve=())
+    coverage = coverage_of(
+        build.dataset,
+        samples,
+        rows,
+        tallies,
+        settings,
+        clipped=log.clipped,
+        cut_lists=log.cut_lists,
+        frequency_curve=(),
+    )
     return publish(build, vocabulary, samples, shards, coverage, settings)
 
 

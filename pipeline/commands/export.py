@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hotset.pipeline.exports import dlrm, hugectr, torchrec
-from hotset.pipeline.exports.source import Source
+from hotset.pipeline.exports.source import Source, losses
 from hotset.pipeline.runtime.output import locked
 from hotset.schemas import DatasetError, Manifest, SettingsError, storage
 from hotset.schemas.errors import printable
@@ -29,6 +29,11 @@ def export(dataset: storage.PathLike, out: storage.PathLike, *, format: str) -> 
     source = Source(storage.locate(dataset), Manifest.load(dataset))
     if not source.manifest.labelled:
         raise DatasetError(f"{dataset} has no labels, and the {format} format needs them.")
+    if lists := source.manifest.list_columns:
+        raise DatasetError(
+            f"{dataset} has the list column {lists[0]}, and the {format} export holds one id in a column. Feed the "
+            "trainer from the shards instead: hotset.trainer.to_torchrec takes lists."
+        )
     check_outside_datasets(out)
     folder = Path(storage.locate(out))
     if folder.is_file():
@@ -38,7 +43,7 @@ def export(dataset: storage.PathLike, out: storage.PathLike, *, format: str) -> 
             notes = _WRITERS[format](source, draft, folder)
     except OSError as error:
         raise SettingsError(f"{out} cannot be written: {error.strerror or error}.") from error
-    return [printable(note) for note in (_ORDER_NOTE, *notes)]
+    return [printable(note) for note in (_ORDER_NOTE, *losses(source.manifest), *notes)]
 
 
 @contextlib.contextmanager

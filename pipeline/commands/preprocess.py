@@ -23,6 +23,7 @@ from hotset.pipeline.settings import (
 )
 from hotset.pipeline.stages.choose import choose
 from hotset.pipeline.stages.count import count
+from hotset.pipeline.stages.gauge import gauge
 from hotset.pipeline.stages.limit import limit
 from hotset.pipeline.stages.parse import log_identities, parse
 from hotset.pipeline.stages.publish import publish
@@ -45,6 +46,7 @@ def run_stages(
 ) -> Manifest:
     log = parse(build, inputs, settings, training=True)
     screen(build, log, max_bad_share)
+    log = gauge(build, log)
     histograms = count(build, log, settings.min_count)
     histograms = _limit_tables(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
@@ -62,7 +64,16 @@ def run_stages(
     shards, tallies = write(build, samples, rows)
 
     curve = frequency_curve_of(rows, scores.samples_by_level, settings) if scores else ()
-    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, clipped=log.clipped, frequency_curve=curve)
+    coverage = coverage_of(
+        build.dataset,
+        samples,
+        rows,
+        tallies,
+        settings,
+        clipped=log.clipped,
+        cut_lists=log.cut_lists,
+        frequency_curve=curve,
+    )
     return publish(build, vocabulary, samples, shards, coverage, settings)
 
 

@@ -1,38 +1,41 @@
 """Chunks: the parsed log in scratch, from which every later stage works.
 
 Each band of a chunk is a dictionary, and narrow codes [samples, columns] with 0 for missing. A band of tables has its
-dictionary *entries* grouped by hash bucket, so those that belong to a partition are one slice.
+dictionary *entries* grouped by hash bucket, so those that belong to a partition are one slice. A list has flat codes
+of its own in its table's dictionary, and bounds between the samples:
+
+    item  seen        values  codes  list     bounds
+    5     7|9         5 7 9   1 2    2 3 1    0 2 3
+    7     5
 """
 
 import bisect
 import functools
-import itertools
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.data.bands import dense_bands, table_bands
-from hotset.pipeline.jit import kernel
+from hotset.pipeline.data.bands import BandSlots, band_slots, dense_bands, table_bands
+from hotset.pipeline.data.dictionaries import Dictionary
+from hotset.pipeline.data.kept import kept_arrays
+from hotset.pipeline.data.scatter import Scatter
 from hotset.pipeline.logs.batch import LineBatch, Passage, Rejected
 from hotset.pipeline.runtime.spill import Spill, write_spill
 from hotset.schemas import records
 from hotset.schemas.logs import TRANSFORMS, LogSchema
 from hotset.schemas.manifest import Input, Split
 
-Codes = NDArray[np.unsignedinteger[Any]]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Chunk:
     """Consecutive lines, in a passage for each piece that they come from.
 
-    `numbered_lines` take a number of the `row` column: samples and rejected lines. `entries` and `text_bytes` are by
-    band of tables, and `clipped` by dense column.
+    `numbered_lines` take a number of the `row` column: samples, and rejected and filtered lines. `entries` and
+    `text_bytes` are by band of tables, `lookups` by table, `clipped` by dense column, and `cut_lists` by a list's name.
     """
 
     location: str
@@ -41,19 +44,22 @@ class Chunk:
     samples: int
     entries: tuple[int, ...]
     text_bytes: tuple[int, ...]
+    lookups: tuple[int, ...]
     clipped: tuple[int, ...]
+    cut_lists: dict[str, int]
     first_row: int = 0
 
     @property
     def end_row(self) -> int:
         return self.first_row + self.numbered_lines
 
-    def select(self, spill: Spill, first_row: int, end_row: int) -> tuple[int, int, NDArray[np.int64]]:
+    def select(self, first_row: int, end_row: int) -> tuple[int, int, NDArray[np.int64]]:
         """Where the samples in a range of the `row` column start and stop, and their values of it."""
         first, end = (min(max(row - self.first_row, 0), self.numbered_lines) for row in (first_row, end_row))
         if self.samples == self.numbered_lines:
             return first, end, np.arange(self.first_row + first, self.first_row + end)
-        row_numbers = spill.read("row_numbers")
+        with Spill(self.location) as spill:
+            row_numbers = spill.read("row_numbers")
         start, stop = row_numbers.searchsorted([first, end]).tolist()
         return start, stop, row_numbers[start:stop] + self.first_row
 
@@ -62,8 +68,7 @@ class Chunk:
             return 0
         if first_row <= self.first_row and self.end_row <= end_row:
             return self.samples
-        with Spill(self.location) as spill:
-            return len(self.select(spill, first_row, end_row)[2])
+        return len(self.select(first_row, end_row)[2])
 
     def rejected(self) -> Iterator[tuple[str, Rejected]]:
         """Each with its source's name, its `line` counted in that source, and its `row` in the whole log."""
@@ -77,15 +82,23 @@ class Chunk:
 
 @dataclass(frozen=True)
 class ParsedLog:
+    """With `scatter`, each split ranges over all lines. `kept_bytes` has the `text_bytes` of the shards' columns."""
+
     schema: LogSchema
     labelled: bool
     chunks: tuple[Chunk, ...]
     splits: dict[str, Split]
     inputs: tuple[Input, ...]
+    scatter: Scatter | None = None
+    kept_bytes: dict[str, int] = field(default_factory=dict)
 
     @functools.cached_property
     def bands(self) -> tuple[range, ...]:
         return table_bands(self.schema)
+
+    @functools.cached_property
+    def band_slots(self) -> list[BandSlots]:
+        return band_slots(self.schema)
 
     @property
     def passages(self) -> list[Passage]:
@@ -105,97 +118,95 @@ class ParsedLog:
         """How many negative values `log1p` read as 0, by column."""
         return {c.name: sum(chunk.clipped[n] for chunk in self.chunks) for n, c in enumerate(self.schema.dense)}
 
+    @property
+    def cut_lists(self) -> dict[str, int]:
+        """How many lists were longer than their `max_length`, by column."""
+        names = [column.name for column in self.schema.categorical if column.is_list]
+        return {name: sum(chunk.cut_lists.get(name, 0) for chunk in self.chunks) for name in names}
+
 
 def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
     schema = batch.schema
     arrays: dict[str, values.Values] = {}
-    numbered_lines = batch.samples + len(batch.rejected)
+    if batch.samples < batch.numbered_lines:
+        arrays["row_numbers"] = batch.row_numbers
     if batch.rejected:
-        arrays["row_numbers"] = np.delete(np.arange(numbered_lines), [rejected.row for rejected in batch.rejected])
         arrays["rejected"] = np.frombuffer(records.dumps(batch.rejected).encode(), np.uint8)
     if labelled:
         arrays["label"] = (batch.keys[batch.label_slot, : batch.samples] != 0).view(np.int8)
+    if schema.slots("weight"):
+        arrays["weights"] = batch.weights()
+    for slot in schema.slots("keep"):
+        arrays |= kept_arrays(slot, batch.typed(slot))
 
     clipped: list[int] = []
-    slots = schema.slots("dense")
+    dense = schema.slots("dense")
     for index, band in enumerate(dense_bands(schema)):
-        dictionary = _Dictionary(batch, slots[band.start : band.stop])
-        numbers = batch.numbers(dictionary.values)
-        transform = str(schema.columns[slots[band.start]].transform)
-        arrays[f"numbers{index}"] = np.concatenate([[0], TRANSFORMS[transform](numbers)]).astype(np.float32)
-        arrays[f"dense{index}"], counts = dictionary.encode(np.arange(len(numbers)))
-        is_clipped = (numbers < 0) & (transform == "log1p")
-        clipped += values.sum_by(dictionary.columns, counts * is_clipped, len(band)).tolist()
-
+        clipped += _add_dense_band(arrays, batch, index, dense[band.start : band.stop])
+    lookups: list[int] = []
     entries = []
-    text_bytes = []
-    slots = schema.slots("categorical")
-    for index, band in enumerate(table_bands(schema)):
-        dictionary = _Dictionary(batch, slots[band.start : band.stop])
-        order, arrays[f"starts{index}"] = values.by_bucket(dictionary.values)
-        arrays[f"values{index}"] = dictionary.values.take(order)
-        arrays[f"columns{index}"] = dictionary.columns.take(order)
-        arrays[f"codes{index}"], arrays[f"counts{index}"] = dictionary.encode(order)
-        entries.append(len(order))
-        text_bytes.append(values.text_bytes(dictionary.values))
+    for index, slots in enumerate(band_slots(schema)):
+        lookups += _add_table_band(arrays, batch, index, slots)
+        entries.append(arrays[f"values{index}"])
 
     write_spill(location, arrays)
     return Chunk(
         location=location,
         passages=tuple(batch.passages),
-        numbered_lines=numbered_lines,
+        numbered_lines=batch.numbered_lines,
         samples=batch.samples,
-        entries=tuple(entries),
-        text_bytes=tuple(text_bytes),
+        entries=tuple(map(len, entries)),
+        text_bytes=tuple(map(values.text_bytes, entries)),
+        lookups=tuple(lookups),
         clipped=tuple(clipped),
+        cut_lists={schema.columns[slot].name: count for slot, count in batch.cut_lists.items()},
     )
 
 
-def read_codes(spill: Spill, name: str, band: range, start: int, stop: int) -> Codes:
-    """[samples, columns], for the samples from `start` to `stop`."""
-    codes: Codes = spill.read(name, start * len(band), stop * len(band))
-    return codes.reshape(-1, len(band))
+def _add_dense_band(arrays: dict[str, values.Values], batch: LineBatch, index: int, slots: list[int]) -> list[int]:
+    """Returns how many values of each column were clipped."""
+    distinct, codes = zip(*map(batch.dictionary, slots), strict=True)
+    dictionary = Dictionary(distinct)
+    dictionary.arrange(np.arange(len(dictionary.values)))
+    narrow = np.empty((batch.samples, len(slots)), dictionary.code_type)
+    for column, own in enumerate(codes):
+        dictionary.encode(column, own, narrow[:, column])
+
+    numbers = batch.numbers(dictionary.values)
+    transform = str(batch.schema.columns[slots[0]].transform)
+    arrays[f"numbers{index}"] = np.concatenate([[0], TRANSFORMS[transform](numbers)]).astype(np.float32)
+    arrays[f"dense{index}"] = narrow.ravel()
+    is_clipped = (numbers < 0) & (transform == "log1p")
+    clipped: list[int] = values.sum_by(dictionary.columns, dictionary.counts * is_clipped, len(slots)).tolist()
+    return clipped
 
 
-class _Dictionary:
-    """The distinct `values` of a band's columns, laid end to end, and the column of each."""
+def _add_table_band(arrays: dict[str, values.Values], batch: LineBatch, index: int, slots: BandSlots) -> list[int]:
+    """Returns the lookups of each table."""
+    distinct = []
+    codes = {}
+    for own in slots.by_table:
+        raw = [batch.raw(slot) for slot in own]
+        table_values, table_codes = values.factorize(values.concatenate(raw))
+        distinct.append(table_values)
+        for slot, column in zip(own, raw, strict=True):
+            codes[slot] = table_codes[: len(column)]
+            table_codes = table_codes[len(column) :]
 
-    def __init__(self, batch: LineBatch, slots: Sequence[int]) -> None:
-        distinct, self._codes = zip(*map(batch.dictionary, slots), strict=True)
-        self._ends = list(itertools.accumulate(map(len, distinct)))
-        self.values = values.concatenate(distinct)
-        self.columns = values.concatenate([np.full(len(own), n, np.uint8) for n, own in enumerate(distinct)])
+    dictionary = Dictionary(distinct)
+    order, arrays[f"starts{index}"] = values.by_bucket(dictionary.values)
+    dictionary.arrange(order)
+    singles = np.empty((batch.samples, len(slots.singles)), dictionary.code_type)
+    narrow = dict(zip(slots.singles, singles.T, strict=True))
+    for slot in slots.lists:
+        arrays[f"list{slot}"] = narrow[slot] = np.empty(len(codes[slot]), dictionary.code_type)
+        arrays[f"bounds{slot}"] = np.concatenate([[0], np.cumsum(batch.lengths(slot), dtype=np.int64)])
+    for table, own in enumerate(slots.by_table):
+        for slot in own:
+            dictionary.encode(table, codes[slot], narrow[slot])
 
-    def encode(self, order: NDArray[np.intp]) -> tuple[Codes, NDArray[np.uint32]]:
-        """The narrowest codes for the entries in a new order, flattened, and each entry's count."""
-        renamed: Codes = np.empty(len(order) + len(self._codes), np.min_scalar_type(len(order)))
-        _number_entries(order, self.columns, renamed)
-        narrow = np.empty((len(self._codes[0]), len(self._codes)), renamed.dtype)
-        counts = np.zeros(len(order) + 1, np.uint32)
-        for column, (codes, start) in enumerate(zip(self._codes, [0, *self._ends], strict=False)):
-            _rename(codes, renamed[start + column :], narrow, column, counts)
-        return narrow.ravel(), counts[1:]
-
-
-@kernel
-def _number_entries(order: NDArray[np.intp], columns: NDArray[np.uint8], renamed: Codes) -> None:
-    """`renamed` gets the new codes of each column in turn: 0 for missing, and then those of its entries."""
-    renamed[:] = 0
-    for place, entry in enumerate(order):
-        renamed[entry + columns[entry] + 1] = place + 1
-
-
-@kernel
-def _rename(codes: NDArray[np.uint32], renamed: Codes, narrow: Codes, column: int, counts: NDArray[np.uint32]) -> None:
-    for index, code in enumerate(codes):
-        narrow[np.uint64(index), np.uint64(column)] = new = renamed[code]
-        counts[new] += 1
-
-
-@kernel
-def decode(dictionary: NDArray[np.int32], codes: Codes, out: NDArray[np.int32], first_sample: int) -> None:
-    """`out[:, first_sample:][:, : len(codes)] = dictionary[codes.T]`, without NumPy's widened copy of the codes."""
-    for column in range(len(out)):
-        target = out[column, first_sample:]
-        for sample in range(len(codes)):
-            target[sample] = dictionary[codes[sample, column]]
+    arrays[f"values{index}"] = dictionary.values.take(order)
+    arrays[f"columns{index}"] = dictionary.columns.take(order)
+    arrays[f"codes{index}"] = singles.ravel()
+    arrays[f"counts{index}"] = dictionary.counts
+    return [sum(len(codes[slot]) for slot in own) for own in slots.by_table]

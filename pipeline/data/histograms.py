@@ -32,11 +32,15 @@ class Counted:
 
 @dataclass(frozen=True)
 class Histograms:
-    """`counted` has an entry for each partition, about the tables of its band."""
+    """`counted` has an entry for each partition, about the tables of its band.
+
+    `lookups` has each table's in the training split, the missing values too.
+    """
 
     exchange: Exchange
     spills: Spills
     counted: tuple[Counted, ...]
+    lookups: NDArray[np.int64]
 
     def open(self, partition: Partition) -> Spill:
         return self.spills.open(partition.index)

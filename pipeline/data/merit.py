@@ -127,9 +127,7 @@ def _precedes(columns: tuple[NDArray[np.uint64], ...], one: int, other: int) -> 
 
 
 def _score_bits(rows: Rows) -> NDArray[np.int64]:
-    """Integers that sort as the scores do."""
-    bits: NDArray[np.int64] = rows["scores"].view(np.int64) if "scores" in rows else np.zeros_like(rows["counts"])
-    return bits ^ (bits >> 63) & np.int64(2**63 - 1)
+    return values.sortable_bits(rows["scores"]) if "scores" in rows else np.zeros_like(rows["counts"])
 
 
 def _keys(raw: values.Values) -> NDArray[np.uint64]:

@@ -22,6 +22,7 @@ def join_chunks(
     lines = {source: source.form.lines if source.form else 0 for source in sources}
     numbered = dict.fromkeys(sources, 0)
     samples = dict.fromkeys(sources, 0)
+    filtered = dict.fromkeys(sources, 0)
     chunks = []
     row = 0
     for job, own in parsed:
@@ -33,13 +34,14 @@ def join_chunks(
                 lines[source] += passage.lines
                 numbered[source] += passage.numbered_lines
                 samples[source] += passage.samples
+                filtered[source] += passage.filtered
                 row += passage.numbered_lines
             if chunk.numbered_lines:
                 chunks.append(replace(chunk, passages=tuple(passages), first_row=passages[0].first_row))
 
     inputs = []
     for source, first_row in zip(sources, itertools.accumulate(numbered.values(), initial=0), strict=False):
-        if not samples[source]:
+        if not samples[source] and not filtered[source]:
             _refuse_without_samples(source, chunks, numbered[source])
         inputs.append(
             Input(
@@ -47,11 +49,16 @@ def join_chunks(
                 bytes=source.bytes,
                 first_row=first_row,
                 rows=numbered[source],
-                rejected=numbered[source] - samples[source],
+                rejected=numbered[source] - samples[source] - filtered[source],
                 form=source.description,
+                filtered=filtered[source],
             )
         )
+    if any(filtered.values()) and not any(samples.values()):
+        raise InputError(f"The schema's `where` leaves none of the {row:,} rows: {settings.schema.where}")
     splits = _split(chunks, numbered, Fraction(settings.holdout))
+    if not splits["train"].samples and any(source.file.part == "train" for source in sources):
+        _refuse_without_training(splits["train"].end_row, inputs, settings)
     return ParsedLog(settings.schema, any(source.labelled for source in sources), tuple(chunks), splits, tuple(inputs))
 
 
@@ -77,10 +84,16 @@ def _split(chunks: Sequence[Chunk], numbered: dict[Source, int], holdout: Fracti
     held = tail + lines["holdout"]
     sizes = [lines["train"] - tail, held // 2 + lines["validation"], held - held // 2 + lines["test"]]
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    splits = {
+    return {
         name: Split(first, end, sum(chunk.samples_between(first, end) for chunk in chunks))
         for name, (first, end) in zip(layout.SPLITS, bounds, strict=True)
     }
-    if lines["train"] and not splits["train"].samples:
-        raise InputError(f"--holdout {holdout} leaves none of the {lines['train']:,} rows to train on.")
-    return splits
+
+
+def _refuse_without_training(train_end: int, inputs: Sequence[Input], settings: DatasetSettings) -> None:
+    if any(source.filtered and source.first_row < train_end for source in inputs):
+        raise InputError(
+            f"The schema's `where` leaves none of the training split's {train_end:,} rows: {settings.schema.where}"
+        )
+    lines = sum(source.rows for source in inputs)
+    raise InputError(f"--holdout {settings.holdout} leaves none of the {lines:,} rows to train on.")

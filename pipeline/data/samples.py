@@ -6,16 +6,19 @@ four blocks, which become row groups. Neither depends on how the input was cut u
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from hotset.pipeline.data.bands import dense_bands
-from hotset.pipeline.data.chunks import decode, read_codes
+from hotset.pipeline.data.blocks import IN_ARROW, Block, tables_of
+from hotset.pipeline.data.dictionaries import decode
+from hotset.pipeline.data.excerpts import Excerpt
 from hotset.pipeline.data.partitions import Exchange
-from hotset.pipeline.jit import kernel
 from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.schemas import layout, shards
 from hotset.schemas.errors import DatasetError
@@ -43,66 +46,6 @@ class Window:
         return [(first, min(first + self.block_lines, self.end_row)) for first in firsts]
 
 
-@dataclass(frozen=True)
-class Block:
-    """Samples in order of `row`. `dense` is [columns, samples] and `ids` is [tables, samples]."""
-
-    row_numbers: NDArray[np.int64]
-    labels: NDArray[np.int8] | None
-    dense: NDArray[np.float32]
-    ids: NDArray[np.int32]
-
-    @classmethod
-    def empty(cls, columns: tuple[Column, ...], samples: int) -> "Block":
-        roles = [column.role for column in columns]
-        return cls(
-            np.empty(samples, np.int64),
-            np.empty(samples, np.int8) if "label" in roles else None,
-            np.empty((roles.count("dense"), samples), np.float32),
-            np.empty((roles.count("id"), samples), np.int32),
-        )
-
-    @property
-    def arrays(self) -> list[NDArray[Any]]:
-        """One for each column of a shard."""
-        return [self.row_numbers, *([] if self.labels is None else [self.labels]), *self.dense, *self.ids]
-
-    def cold_lookups(self, hot_rows: NDArray[np.int64]) -> NDArray[np.uint16]:
-        """How many each sample has. A table's hot rows are its first `hot_rows[table]` ids."""
-        counts = np.zeros(len(self.row_numbers), np.uint16)
-        _count_cold_lookups(self.ids, hot_rows.astype(np.int32), counts)
-        return counts
-
-    def take(self, samples: NDArray[np.intp]) -> "Block":
-        return Block(
-            self.row_numbers.take(samples),
-            None if self.labels is None else self.labels.take(samples),
-            _take(self.dense, samples),
-            _take(self.ids, samples),
-        )
-
-
-def _take(matrix: NDArray[Any], samples: NDArray[np.intp]) -> NDArray[Any]:
-    taken = np.empty((len(matrix), len(samples)), matrix.dtype)
-    _take_into(matrix.view(np.int32), samples.astype(np.uint32), taken.view(np.int32))
-    return taken
-
-
-@kernel
-def _take_into(matrix: NDArray[np.int32], samples: NDArray[np.uint32], taken: NDArray[np.int32]) -> None:
-    for column in range(len(matrix)):
-        for index, sample in enumerate(samples):
-            taken[column, np.uint64(index)] = matrix[column, sample]
-
-
-@kernel
-def _count_cold_lookups(ids: NDArray[np.int32], hot_rows: NDArray[np.int32], counts: NDArray[np.uint16]) -> None:
-    for table in range(len(ids)):
-        hot = hot_rows[table]
-        for sample in range(len(counts)):
-            counts[sample] += ids[table, sample] >= hot
-
-
 class Samples(Protocol):
     @property
     def columns(self) -> tuple[Column, ...]: ...
@@ -113,12 +56,14 @@ class Samples(Protocol):
     @property
     def inputs(self) -> tuple[Input, ...]: ...
 
-    def blocks(self, window: Window) -> Iterator[Block]: ...
+    def blocks(self, window: Window) -> Iterator[Block]:
+        """Those that have samples."""
 
 
 def windows(samples: Samples, *splits: str) -> list[Window]:
+    cells = sum((column.max_length or 1) + (column.text_bytes or 0) // 4 for column in samples.columns)
     size = WINDOW_LINES
-    while size * len(samples.columns) > _WINDOW_CELLS:  # so that a wide log takes no more memory
+    while size * cells > _WINDOW_CELLS and size > 4:  # so that a wide log takes no more memory
         size //= 2
     return [
         Window(name, part, first, min(first + size, samples.splits[name].end_row), size // 4)
@@ -128,8 +73,8 @@ def windows(samples: Samples, *splits: str) -> list[Window]:
 
 
 def main_split(samples: Samples) -> str:
-    """The split whose hot share matters: train, or test in what `apply` made."""
-    return "train" if samples.splits["train"].samples else "test"
+    """The split whose hot share matters: train, or the only one of what `apply` made."""
+    return next((name for name in layout.SPLITS if samples.splits[name].samples), "test")
 
 
 @dataclass(frozen=True)
@@ -141,7 +86,9 @@ class ChunkSamples:
 
     @functools.cached_property
     def columns(self) -> tuple[Column, ...]:
-        return self.exchange.log.schema.shard_columns(labelled=self.exchange.log.labelled)
+        log = self.exchange.log
+        columns = log.schema.shard_columns(labelled=log.labelled)
+        return tuple(replace(column, text_bytes=log.kept_bytes.get(column.name)) for column in columns)
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -153,33 +100,61 @@ class ChunkSamples:
 
     def blocks(self, window: Window) -> Iterator[Block]:
         log = self.exchange.log
-        chunks = log.chunks
-        dense = dense_bands(log.schema)
-        current = -1
-        ids = []
-        numbers = []
+        tables = tables_of(self.columns, [table.name for table in log.schema.tables])
+        types = [shards.type_of(column) for column in self.columns if column.role in IN_ARROW]
+        ids_of = functools.lru_cache(1)(self._ids)  # the next block most often starts in the same chunk
         for first, end in window.block_bounds:
-            sizes = {index: size for index, chunk in enumerate(chunks) if (size := chunk.samples_between(first, end))}
-            block = Block.empty(self.columns, sum(sizes.values()))
+            near = [index for index, chunk in enumerate(log.chunks) if first < chunk.end_row and chunk.first_row < end]
+            excerpts = {index: Excerpt.of(log, log.chunks[index], window.split, (first, end)) for index in near}
+            block = Block.empty(self.columns, tables, sum(map(len, excerpts.values())))
+            others = []
             done = 0
-            for index, size in sizes.items():
-                place = slice(done, done + size)
-                with Spill(chunks[index].location) as spill:
-                    if index != current:
-                        current = index
-                        ids = self.exchange.replies(self.replies, index, np.int32(layout.MISSING_ID))
-                        numbers = [spill.read(f"numbers{band}").view(np.int32) for band in range(len(dense))]
-                    start, stop, block.row_numbers[place] = chunks[index].select(spill, first, end)
-                    if block.labels is not None:
-                        block.labels[place] = spill.read("label", start, stop)
-                    for band, columns in enumerate(dense):
-                        codes = read_codes(spill, f"dense{band}", columns, start, stop)
-                        decode(numbers[band], codes, block.dense[columns.start : columns.stop].view(np.int32), done)
-                    for band, tables in enumerate(log.bands):
-                        codes = read_codes(spill, f"codes{band}", tables, start, stop)
-                        decode(ids[band], codes, block.ids[tables.start : tables.stop], done)
-                done += size
-            yield block
+            for index, excerpt in excerpts.items():
+                if len(excerpt):
+                    with Spill(log.chunks[index].location) as spill:
+                        _fill(block, slice(done, done + len(excerpt)), excerpt, spill, ids_of(index))
+                        others.append(_others(excerpt, spill, ids_of(index)))
+                    done += len(excerpt)
+            if done:
+                joined = map(pa.concat_arrays, zip(*others, strict=True))
+                yield replace(block, others=[array.cast(kind) for array, kind in zip(joined, types, strict=True)])
+
+    def _ids(self, chunk: int) -> list[NDArray[np.int32]]:
+        return self.exchange.replies(self.replies, chunk, np.int32(layout.MISSING_ID))
+
+
+def _fill(block: Block, place: slice, excerpt: Excerpt, spill: Spill, ids: list[NDArray[np.int32]]) -> None:
+    """`ids[band][code]` is the id of a chunk's code."""
+    schema = excerpt.log.schema
+    block.row_numbers[place] = excerpt.row_numbers
+    if block.labels is not None:
+        block.labels[place] = excerpt.read(spill, "label")[0]
+    for band, columns in enumerate(dense_bands(schema)):
+        numbers = spill.read(f"numbers{band}").view(np.int32)
+        for column, codes in zip(columns, excerpt.read(spill, f"dense{band}", len(columns)), strict=True):
+            decode(numbers, codes, block.dense[column, place].view(np.int32))
+    singles = sorted(slot for slots in excerpt.log.band_slots for slot in slots.singles)
+    targets = dict(zip(singles, block.ids, strict=True))
+    for band, own_ids in enumerate(ids):
+        for slot, codes in excerpt.singles(spill, band).items():
+            decode(own_ids, codes, targets[slot][place])
+
+
+def _others(excerpt: Excerpt, spill: Spill, ids: list[NDArray[np.int32]]) -> list[pa.Array]:
+    """The lists, the weights and the kept columns."""
+    schema = excerpt.log.schema
+    lists = {}
+    for own_ids, slots in zip(ids, excerpt.log.band_slots, strict=True):
+        for slot in slots.lists:
+            codes, lengths = excerpt.lists(spill, slot)
+            entries = np.empty(len(codes), np.int32)
+            decode(own_ids, codes, entries)
+            lists[slot] = shards.as_lists(entries, lengths)
+    return [
+        *(lists[slot] for slot in sorted(lists)),
+        *(shards.as_arrow(excerpt.read(spill, "weights")[0]) for _ in schema.slots("weight")),
+        *(excerpt.kept(spill, slot) for slot in schema.slots("keep")),
+    ]
 
 
 @dataclass(frozen=True)
@@ -207,24 +182,38 @@ class ShardSamples:
     def _by_path(self) -> dict[str, Shard]:
         return {shard.path: shard for shard in self.manifest.shards}
 
-    def read(self, shard: Shard) -> list[NDArray[Any]]:
+    def read(self, shard: Shard) -> list[Any]:
+        """An array for each column, as a block has them."""
         with shards.open_parquet(self.dataset, shard) as file:
             found = file.schema_arrow
             expected = shards.shard_schema(self.columns)
             if (found.names, found.types) != (expected.names, expected.types):
                 raise DatasetError(f"{self.dataset}/{shard.path}: its columns are not the manifest's.")
-            return [shards.as_numpy(file.read([name], use_threads=False)[0]) for name in expected.names]
+            return [_read_column(file, column) for column in self.columns]
 
     def blocks(self, window: Window) -> Iterator[Block]:
         return self.merge(window, [self.read(shard) for shard in self.shards_of(window)])
 
-    def merge(self, window: Window, kinds: list[list[NDArray[Any]]]) -> Iterator[Block]:
+    def merge(self, window: Window, kinds: list[list[Any]]) -> Iterator[Block]:
+        tables = tables_of(self.columns, [table.name for table in self.manifest.tables])
         for bounds in window.block_bounds if kinds else ():
             places = [slice(*arrays[0].searchsorted(bounds)) for arrays in kinds]
             within = [[array[place] for array in arrays] for arrays, place in zip(kinds, places, strict=True)]
             pieces = list(zip(*within, strict=True))
             order = np.concatenate(pieces[0]).argsort(kind="stable")
-            block = Block.empty(self.columns, len(order))
-            for parts, array in zip(pieces, block.arrays, strict=True):
+            block = Block.empty(self.columns, tables, len(order))
+            for parts, array in zip(pieces, block.arrays, strict=False):
                 np.concatenate(parts).take(order, out=array, mode="clip")
-            yield block
+            others = [pa.concat_arrays(parts).take(shards.as_arrow(order)) for parts in pieces[len(block.arrays) :]]
+            if len(block):
+                yield replace(block, others=others)
+
+
+def _read_column(file: pq.ParquetFile, column: Column) -> Any:
+    array = file.read([column.name], use_threads=False)[0]
+    if column.role not in IN_ARROW:
+        return shards.as_numpy(array)
+    array = array.combine_chunks()
+    if column.role != "keep" and array.null_count:
+        raise pa.ArrowInvalid("it has nulls")
+    return array

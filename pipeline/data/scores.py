@@ -14,8 +14,9 @@ from hotset.pipeline.runtime.spill import Spills
 class Scores:
     """`spills` hold what each training chunk found for its entries. `merge`, `start` and `stored` are the policy's.
 
-    `fixed` has for each table the one score of all its rows, if they have one. `samples_by_level` counts the training
-    samples at each level of frequency, for the report to compare with.
+    `fixed` has for each table the one score of all its rows, if they have one, and `factors` what its merged findings
+    are multiplied by. `samples_by_level` counts the training samples at each level of frequency, for the report to
+    compare with.
     """
 
     histograms: Histograms
@@ -24,6 +25,7 @@ class Scores:
     start: float
     stored: bool
     fixed: tuple[float | None, ...]
+    factors: NDArray[np.float64] | None
     samples_by_level: NDArray[np.int64]
 
     def of(self, partition: Partition) -> NDArray[np.float64]:
@@ -39,6 +41,8 @@ class Scores:
             with self.spills.open(index) as spill:
                 found = spill.read(f"found{partition.band}", firsts[index], firsts[index] + len(own))
             scores[own] = self.merge(scores.take(own), found)  # a chunk has each value once, and `at` holds the GIL
+        if self.factors is not None:
+            scores[:-1] *= self.factors[partition.tables.start :].take(columns)
         for column, table in enumerate(partition.tables):
             if (fixed := self.fixed[table]) is not None:
                 scores[:-1][columns == column] = fixed

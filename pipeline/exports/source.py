@@ -24,7 +24,9 @@ class Source:
 
     @property
     def table_sizes(self) -> list[int]:
-        return [table.num_embeddings for table in self.manifest.tables]
+        """For each id column."""
+        sizes = {table.name: table.num_embeddings for table in self.manifest.tables}
+        return [sizes[str(column.table)] for column in self.manifest.columns if column.role == "id"]
 
     def samples(self, *splits: str) -> int:
         return sum(shard.rows for split in splits for shard in self.manifest.shards_of(split))
@@ -56,6 +58,25 @@ def write_npy(file: IO[bytes], dtype: str, shape: tuple[int, ...], pieces: Itera
     np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
     for piece in pieces:
         file.write(piece.astype(dtype, order="C", copy=False).data.cast("B"))
+
+
+def losses(manifest: Manifest) -> list[str]:
+    """Notes on what none of the formats has a place for."""
+    columns_of: dict[str, list[str]] = {}
+    for column in manifest.columns:
+        if column.table:
+            columns_of.setdefault(column.table, []).append(column.name)
+    notes = [
+        f"This format cannot say that {', '.join(names)} share the table {table}. They have the same ids, but the "
+        "trainer will learn a table for each unless you tie them."
+        for table, names in columns_of.items()
+        if len(names) > 1
+    ]
+    if manifest.weight_column:
+        notes.append(f"This format has no weights: {manifest.weight_column} is dropped, and all samples count alike.")
+    if manifest.kept_columns:
+        notes.append(f"This format has no kept columns. Dropped: {', '.join(manifest.kept_columns)}.")
+    return notes
 
 
 def criteo_only(manifest: Manifest, loader: str) -> list[str]:

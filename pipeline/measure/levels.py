@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotset.pipeline.data.lookups import Lookups, Owners, owner
 from hotset.pipeline.jit import kernel
 from hotset.pipeline.values import sum_by
 
@@ -28,16 +29,17 @@ def levels_of(counts: NDArray[np.int64], table: int, tables: int) -> NDArray[np.
     return _level(_merits(counts, table, tables))
 
 
-def samples_by_level(codes: Sequence[NDArray[Any]], counts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
-    """`counts[band][codes[band]]` are the counts of the samples' rows, [samples, the band's tables]."""
-    worst = np.full(len(codes[0]), _RESERVED)
-    tables = sum(own.shape[1] for own in codes)
-    tie_breaks = np.array([_tie_break(table, tables) for table in range(tables)])
-    for own_codes, own_counts in zip(codes, counts, strict=True):
-        _lower(own_codes, own_counts, tie_breaks, worst)
-        tie_breaks = tie_breaks[own_codes.shape[1] :]
-    merits, samples = np.unique(worst, return_counts=True)
-    return sum_by(_level(merits), samples, LEVELS)
+def samples_by_level(
+    samples: int, lookups: Sequence[Sequence[Lookups]], counts: Sequence[NDArray[np.int64]]
+) -> NDArray[np.int64]:
+    """`lookups` has all columns, in the order of their tables. Those of `lookups[n]` index `counts[n]`."""
+    worst = np.full(samples, _RESERVED)
+    tables = lookups[-1][-1].table + 1
+    for columns, own_counts in zip(lookups, counts, strict=True):
+        for column in columns:
+            _lower(column.codes, column.owners, own_counts, _tie_break(column.table, tables), worst)
+    merits, amounts = np.unique(worst, return_counts=True)
+    return sum_by(_level(merits), amounts, LEVELS)
 
 
 def _tie_break(table: int, tables: int) -> int:
@@ -54,10 +56,9 @@ def _level(merits: NDArray[np.int64]) -> NDArray[np.intp]:
 
 @kernel
 def _lower(
-    codes: NDArray[Any], counts: NDArray[np.int64], tie_breaks: NDArray[np.int64], worst: NDArray[np.int64]
+    codes: NDArray[Any], owners: Owners, counts: NDArray[np.int64], tie_break: int, worst: NDArray[np.int64]
 ) -> None:
-    for table in range(codes.shape[1]):
-        tie_break = tie_breaks[table]
-        for sample in range(len(codes)):
-            count = counts[np.uint32(codes[sample, table])]
-            worst[sample] = min(worst[sample], count * _TABLE_GROUPS + tie_break if count else _RESERVED)
+    for lookup in range(len(codes)):
+        count = counts[np.uint32(codes[lookup])]
+        sample = owner(owners, lookup)
+        worst[sample] = min(worst[sample], count * _TABLE_GROUPS + tie_break if count else _RESERVED)

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.data.samples import Block, Samples, main_split
+from hotset.pipeline.data.blocks import Block
+from hotset.pipeline.data.lookups import Owners, owner
+from hotset.pipeline.data.samples import Samples, main_split
 from hotset.pipeline.jit import kernel
 from hotset.pipeline.values import count_by
 from hotset.schemas.layout import MISSING_ID, UNSEEN_ID
 
 GROUP_FIELDS = ("samples", "hot", "hot_and_seen", "hot_clicks", "cold_clicks")
-TABLE_FIELDS = ("missing", "unseen", "cold", "only_cold")
+TABLE_FIELDS = ("lookups", "missing", "unseen", "cold", "cold_samples", "only_cold_samples")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +21,7 @@ class SampleTally:
     """Of one window.
 
     groups: GROUP_FIELDS for each input, by its index. `hot_and_seen` samples are hot and have no unseen id.
-    tables[table]: TABLE_FIELDS. `only_cold` counts the samples that no other table makes cold.
+    tables[table]: TABLE_FIELDS. Four count lookups; then come the samples that it makes cold, and that no other does.
     cold_lookups[n]: the samples with n cold lookups.
     turning_hot[size]: the samples that are hot at a size, and at no smaller one. Only the main split has them.
     """
@@ -36,15 +38,16 @@ class SampleCounter:
 
     def __init__(self, samples: Samples, split: str, cuts: NDArray[np.int64], hot_rows: NDArray[np.int64]) -> None:
         self._cuts = cuts
-        self._hot_rows = hot_rows.astype(np.int32)
+        self._hot_rows = hot_rows.tolist()
         self._is_main_split = split == main_split(samples)
         self._input_ends = np.array([source.first_row + source.rows for source in samples.inputs])
         tables, sizes = cuts.shape
+        most_lookups = sum(column.max_length or 1 for column in samples.columns if column.table)
         self.tally = SampleTally(
             split=split,
             groups={},
             tables=np.zeros((tables, len(TABLE_FIELDS)), np.int64),
-            cold_lookups=np.zeros(tables + 1, np.int64),
+            cold_lookups=np.zeros(most_lookups + 1, np.int64),
             turning_hot=np.zeros(sizes, np.int64),
         )
 
@@ -52,10 +55,15 @@ class SampleCounter:
         """`cold_lookups` has each sample's number of them."""
         tally = self.tally
         has_unseen = np.zeros(len(cold_lookups), np.bool_)
-        _count_lookups(block.ids, self._hot_rows, cold_lookups, tally.tables, has_unseen)
+        cold_in_table = np.zeros_like(cold_lookups)
+        for columns, hot_rows, totals in zip(block.lookups, self._hot_rows, tally.tables, strict=True):
+            for column in columns:
+                _count_reserved(column.codes, column.owners, totals, has_unseen)
+                column.count_cold(hot_rows, cold_in_table)
+            _collect_cold(cold_in_table, cold_lookups, totals)
         tally.cold_lookups[:] += count_by(cold_lookups, len(tally.cold_lookups))
         if self._is_main_split:
-            tally.turning_hot[:] += samples_turning_hot(block.ids, self._cuts)
+            tally.turning_hot[:] += samples_turning_hot(block, self._cuts)
 
         hot = cold_lookups == 0
         clicked = np.zeros_like(hot) if block.labels is None else block.labels > 0
@@ -68,51 +76,59 @@ class SampleCounter:
 
 
 @kernel
-def _count_lookups(
-    ids: NDArray[np.int32],
-    hot_rows: NDArray[np.int32],
-    cold_lookups: NDArray[np.uint16],
-    totals: NDArray[np.int64],
-    has_unseen: NDArray[np.bool_],
+def _count_reserved(
+    ids: NDArray[np.int32], owners: Owners, totals: NDArray[np.int64], has_unseen: NDArray[np.bool_]
 ) -> None:
-    """Add each table's TABLE_FIELDS to `totals`. The sums stay in 32 bits, of which more fit in a vector."""
-    for table in range(len(ids)):
-        missing = unseen = cold = only_cold = np.int32(0)
-        for sample in range(ids.shape[1]):
-            id_ = ids[table, sample]
-            missing = np.int32(missing + (id_ == MISSING_ID))
-            unseen = np.int32(unseen + (id_ == UNSEEN_ID))
-            cold = np.int32(cold + (id_ >= hot_rows[table]))
-            only_cold = np.int32(only_cold + ((id_ >= hot_rows[table]) & (cold_lookups[sample] == 1)))
-        for field, count in enumerate((missing, unseen, cold, only_cold)):
-            totals[table, field] += count
-        for sample in range(ids.shape[1] if unseen else 0):
-            has_unseen[sample] |= ids[table, sample] == UNSEEN_ID
+    """Add to the first three of a table's `totals`. The sums stay in 32 bits, of which more fit in a vector."""
+    missing = unseen = np.int32(0)
+    for lookup in range(len(ids)):
+        missing = np.int32(missing + (ids[lookup] == MISSING_ID))
+        unseen = np.int32(unseen + (ids[lookup] == UNSEEN_ID))
+    totals[0] += len(ids)
+    totals[1] += missing
+    totals[2] += unseen
+    for lookup in range(len(ids) if unseen else 0):
+        has_unseen[owner(owners, lookup)] |= ids[lookup] == UNSEEN_ID
 
 
-def samples_turning_hot(ids: NDArray[np.int32], cuts: NDArray[np.int64]) -> NDArray[np.int64]:
+@kernel
+def _collect_cold(in_table: NDArray[np.uint16], in_all: NDArray[np.uint16], totals: NDArray[np.int64]) -> None:
+    """Add to the last three, given each sample's cold lookups. `in_table` is left at 0, for the next table."""
+    lookups = samples = alone = np.int32(0)
+    for sample in range(len(in_table)):
+        own = in_table[sample]
+        lookups = np.int32(lookups + own)
+        samples = np.int32(samples + (own > 0))
+        alone = np.int32(alone + ((own > 0) & (own == in_all[sample])))
+    in_table[:] = 0
+    totals[3] += lookups
+    totals[4] += samples
+    totals[5] += alone
+
+
+def samples_turning_hot(block: Block, cuts: NDArray[np.int64]) -> NDArray[np.int64]:
     """How many samples turn hot at each size of `cuts[table, size]`. Those still cold at the last are not counted."""
     tables, sizes = cuts.shape
     padded = np.full((tables, 1 << sizes.bit_length()), np.iinfo(np.int32).max, np.int32)
     padded[:, :sizes] = cuts
-    needed = np.zeros(ids.shape[1], np.uint32)
-    widest_first = np.argsort(-cuts[:, -1])  # those settle most samples
-    _raise_needed_sizes(ids, padded, widest_first, needed)
+    needed = np.zeros(len(block), np.uint32)
+    for table in np.argsort(-cuts[:, -1]).tolist():  # the widest settle most samples
+        for column in block.lookups[table]:
+            _raise_needed_sizes(column.codes, column.owners, padded[table], needed)
     return count_by(needed, padded.shape[1])[:sizes]
 
 
 @kernel
 def _raise_needed_sizes(
-    ids: NDArray[np.int32], cuts: NDArray[np.int32], tables: NDArray[np.intp], needed: NDArray[np.uint32]
+    ids: NDArray[np.int32], owners: Owners, cuts: NDArray[np.int32], needed: NDArray[np.uint32]
 ) -> None:
-    """Raise each sample's `needed` size to the first that holds its ids. A table's `cuts` are a power of two long."""
-    for table in tables:
-        own = cuts[table]
-        for index, row in enumerate(ids[table]):
-            if row >= own[needed[index]]:
-                size = 0
-                step = len(own) // 2
-                while step:
-                    size += step * (row >= own[np.uint32(size + step - 1)])
-                    step //= 2
-                needed[index] = size
+    """Raise each sample's `needed` size to the first that holds its ids. `cuts` are a power of two long."""
+    for lookup, row in enumerate(ids):
+        sample = owner(owners, lookup)
+        if row >= cuts[needed[sample]]:
+            size = 0
+            step = len(cuts) // 2
+            while step:
+                size += step * (row >= cuts[np.uint32(size + step - 1)])
+                step //= 2
+            needed[sample] = size

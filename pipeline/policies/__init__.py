@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from hotset.pipeline.data.hot_set import Calibration
 from hotset.pipeline.settings import DatasetSettings, check_choice
 
 if TYPE_CHECKING:  # the command's help lists the policies, and must not wait for Dask and Numba
+    from hotset.pipeline.data.lookups import Lookups
     from hotset.pipeline.data.vocabulary import Vocabulary
     from hotset.pipeline.runtime.runner import Runner
 
@@ -26,12 +27,12 @@ DEFAULT = "samples"
 class TrainingChunk:
     """A chunk's training samples. `row_numbers` is their `row` column.
 
-    Tables come in bands. `codes[band][sample, table]` is a lookup's entry in the chunk's dictionary for that band, and
-    `counts[band][code]` that entry's count in the whole training split. A count of 0 marks a reserved row.
+    Tables come in bands. `lookups[band]` has for each of its columns the codes of entries in the chunk's dictionary for
+    that band. `counts[band][code]` is an entry's count in the whole training split, and 0 marks a reserved row.
     """
 
     row_numbers: NDArray[np.int64]
-    codes: list[NDArray[Any]]
+    lookups: "list[list[Lookups]]"
     counts: list[NDArray[np.int64]]
 
 
@@ -42,6 +43,7 @@ class Scoring:
     of_chunk: for each band, a finding for each of the chunk's codes.
     merge, start: a row's score begins as `start`, and becomes `merge(score, finding)` for each chunk that has the row.
         It must come out the same however the log is cut into chunks.
+    factors: given each table's training lookups, a number for each that its rows' scores are then multiplied by.
     of_table: given a table's number of rows, one score for all of them, or None to go by the findings.
     stored: whether the vocabulary keeps the scores, in a `score` column.
     """
@@ -49,6 +51,7 @@ class Scoring:
     of_chunk: Callable[[TrainingChunk, DatasetSettings], list[NDArray[np.float64]]]
     merge: np.ufunc
     start: float
+    factors: Callable[[NDArray[np.int64]], NDArray[np.float64]] | None = None
     of_table: Callable[[int, DatasetSettings], float | None] | None = None
     stored: bool = False
 

@@ -1,10 +1,12 @@
 """FAE's calibrator (Adnan et al., VLDB 2022, section 3): sample the inputs, then search for a threshold.
 
 A row's score is minus its count in the sampled inputs, or minus infinity in a small table, which is hot as a whole.
-Every table has one access for each sample, so the paper's `t` is one least sampled count for all of them.
+The paper's `t` is a share of a table's own accesses. So counts are scaled to the table that has most: where another
+has a third as many, each counts thrice. One least count then stands for `t` in all tables.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,18 +32,21 @@ ALWAYS = 1 << 62
 
 def is_sampled(row_numbers: NDArray[np.int64], seed: int) -> NDArray[np.bool_]:
     """Depends on the `row` column and the seed alone, not on the chunk."""
-    salt = np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    return values.scramble(row_numbers.view(np.uint64) * np.uint64(0x9E37_79B9_7F4A_7C15) + salt) < int(
-        SAMPLING_RATE * 2**64
-    )
+    return values.hash_rows(row_numbers, seed) < int(SAMPLING_RATE * 2**64)
 
 
 def _sampled_counts(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArray[np.float64]]:
     drawn = is_sampled(chunk.row_numbers, settings.seed)
+    sampled = [np.concatenate([column.codes_of(drawn) for column in columns]) for columns in chunk.lookups]
     return [
-        np.bincount(codes[drawn].ravel(), minlength=len(counts)).astype(np.float64)
-        for codes, counts in zip(chunk.codes, chunk.counts, strict=True)
+        values.count_by(codes, len(counts)).astype(np.float64)
+        for codes, counts in zip(sampled, chunk.counts, strict=True)
     ]
+
+
+def _scale_to_busiest(accesses: NDArray[np.int64]) -> NDArray[np.float64]:
+    factors: NDArray[np.float64] = accesses.max() / accesses.clip(min=1)
+    return factors
 
 
 def _score_if_small(table_rows: int, settings: DatasetSettings) -> float | None:
@@ -75,10 +80,10 @@ class TableCounters:
         return chunks * hot.mean(), chunks * (chunks - DRAWN_CHUNKS) * variance / DRAWN_CHUNKS
 
 
-def _find_threshold(tables: list[TableCounters], budget_rows: int, samples: int) -> Calibration:
-    """Bisect for the lowest threshold whose estimated hot set fits the budget."""
+def _find_threshold(tables: list[TableCounters], budget_rows: int, accesses: int) -> Calibration:
+    """Bisect for the lowest threshold whose estimated hot set fits the budget. `accesses` are the busiest table's."""
     low = 0
-    high = samples + 1
+    high = accesses + 1
     while low < high:
         middle = (low + high) // 2
         fits = round(sum(table.estimate(middle)[0] for table in tables)) <= budget_rows
@@ -89,7 +94,7 @@ def _find_threshold(tables: list[TableCounters], budget_rows: int, samples: int)
     size, variance = np.sum([table.estimate(low) for table in tables], axis=0)
     return Calibration(
         least_count=low,
-        threshold=low / (samples * SAMPLING_RATE),
+        threshold=low / (accesses * SAMPLING_RATE),
         estimate=round(size),
         margin=math.ceil(STUDENT_T * math.sqrt(variance)),
         exact=sum(table.exact(low) for table in tables),
@@ -102,18 +107,38 @@ def _calibrate(
     found = runner.map("calibrate", _runs_of_counts, vocabulary, vocabulary.parts)
     generator = np.random.default_rng(settings.seed)
     tables = []
+    accesses = 1
     for parts in vocabulary.by_table(found):
-        counts, rows = np.concatenate(parts, axis=1)
+        counts = np.concatenate([part.counts for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
         tables.append(TableCounters(counts, rows, generator))
-    return [_find_threshold(tables, budget_rows, vocabulary.samples) for budget_rows in budgets]
+        accesses = max(accesses, sum(part.accesses for part in parts))
+    return [_find_threshold(tables, budget_rows, accesses) for budget_rows in budgets]
 
 
-def _runs_of_counts(vocabulary: Vocabulary, part: VocabularyPart) -> NDArray[np.int64]:
-    scores, rows = np.unique(vocabulary.read(part, "score")[0], return_counts=True)
-    return np.array([np.minimum(-scores, ALWAYS), rows], np.int64)
+@dataclass(frozen=True)
+class _Runs:
+    """Of a part of the vocabulary. Scaled counts are rounded down, which no whole threshold can tell."""
+
+    counts: NDArray[np.int64]
+    rows: NDArray[np.int64]
+    accesses: int
+
+
+def _runs_of_counts(vocabulary: Vocabulary, part: VocabularyPart) -> _Runs:
+    scores, accesses = vocabulary.read(part, "score", "count")
+    distinct, rows = np.unique(scores, return_counts=True)
+    return _Runs(np.minimum(-distinct, ALWAYS).astype(np.int64), rows, int(accesses.sum()))
 
 
 POLICY = Policy(
-    scoring=Scoring(of_chunk=_sampled_counts, merge=np.subtract, start=0.0, of_table=_score_if_small, stored=True),
+    scoring=Scoring(
+        of_chunk=_sampled_counts,
+        merge=np.subtract,
+        start=0.0,
+        factors=_scale_to_busiest,
+        of_table=_score_if_small,
+        stored=True,
+    ),
     calibrate=_calibrate,
 )

@@ -1,7 +1,7 @@
 """The report's figures, as report/coverage.json holds them. docs/hot-set.md explains each."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hotset.pipeline.data.hot_set import Calibration, HotSet
@@ -35,7 +35,7 @@ class Group:
 
 @dataclass(frozen=True, kw_only=True)
 class TableCoverage:
-    """Shares are of the main split, except `rare_share` (train) and `unseen_share` (held-out samples).
+    """Shares are of its lookups in the main split, except `rare_share` (train) and `unseen_share` (held-out samples).
 
     Entry n of a histogram is for the values with 2^n to 2^(n + 1) - 1 training accesses.
     """
@@ -82,6 +82,7 @@ class Coverage:
     clipped_values: dict[str, int]
     rejected_rows: int
     rejected_examples: tuple[RejectedLine, ...]
+    cut_lists: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def load(cls, dataset: storage.PathLike) -> "Coverage":

@@ -30,15 +30,16 @@ def coverage_of(
     settings: DatasetSettings,
     *,
     clipped: dict[str, int],
+    cut_lists: dict[str, int],
     frequency_curve: tuple[Point, ...],
 ) -> Coverage:
     hot_set = rows.hot_set
     split = main_split(samples)
     main = [tally for tally in tallies if tally.split == split]
     hot_samples = np.cumsum(np.sum([tally.turning_hot for tally in main], axis=0))
-    lookups = rows.lookups / rows.lookups[-1]  # these were counted on train
+    lookups = rows.lookups[-1] if split == "train" else 0  # they were counted on train
     curve = {
-        int(size): _point(size, hot_samples[n] / hot_samples[-1], lookups[n] if split == "train" else None, settings)
+        int(size): _point(size, hot_samples[n] / hot_samples[-1], share(rows.lookups[n], lookups), settings)
         for n, size in enumerate(hot_set.sizes)
     }
     splits, inputs = _groups(samples, tallies)
@@ -61,6 +62,7 @@ def coverage_of(
         clipped_values=clipped,
         rejected_rows=rejected,
         rejected_examples=_first_rejected(dataset) if rejected else (),
+        cut_lists=cut_lists,
     )
 
 
@@ -70,12 +72,11 @@ def frequency_curve_of(
     """What the most used rows would have covered, for a policy that picks otherwise to be compared with."""
     sizes, lookups, samples = np.cumsum([*rows.levels[:, ::-1], samples_by_level[::-1]], axis=1)
     levels = np.flatnonzero(np.diff(sizes, prepend=0))
-    return tuple(_point(sizes[n], samples[n] / samples[-1], lookups[n] / lookups[-1], settings) for n in levels)
+    return tuple(_point(sizes[n], samples[n] / samples[-1], share(lookups[n], lookups[-1]), settings) for n in levels)
 
 
 def _point(rows: int, hot_samples: float, hot_lookups: float | None, settings: DatasetSettings) -> Point:
-    lookups = None if hot_lookups is None else float(hot_lookups)
-    return Point(int(rows), int(rows) * settings.row_bytes, float(hot_samples), lookups)
+    return Point(int(rows), int(rows) * settings.row_bytes, float(hot_samples), hot_lookups)
 
 
 def _groups(samples: Samples, tallies: Sequence[SampleTally]) -> tuple[tuple[Group, ...], tuple[Group, ...]]:
@@ -117,8 +118,6 @@ def _tables(samples: Samples, rows: RowTally, tallies: Sequence[SampleTally]) ->
     table_rows = rows.vocabulary.table_rows
     hot_rows = rows.hot_rows.tolist()
     split = main_split(samples)
-    main_samples = samples.splits[split].samples
-    held_out_samples = samples.splits["validation"].samples + samples.splits["test"].samples
 
     counted = pl.DataFrame(np.concatenate([tally.tables for tally in tallies]), TABLE_FIELDS, orient="row")
     counted = counted.with_columns(
@@ -127,21 +126,21 @@ def _tables(samples: Samples, rows: RowTally, tallies: Sequence[SampleTally]) ->
         in_train=np.repeat([tally.split == "train" for tally in tallies], len(names)),
     )
     totals = counted.group_by("table").agg(
-        pl.col("missing", "cold", "only_cold").filter("in_main").sum(),
-        rare=pl.col("unseen").filter("in_train").sum(),
-        unseen=pl.col("unseen").filter(~pl.col("in_train")).sum(),
+        pl.col(TABLE_FIELDS).filter("in_main").sum(),
+        pl.col("lookups", "unseen").filter("in_train").sum().name.prefix("train_"),
+        pl.col("lookups", "unseen").filter(~pl.col("in_train")).sum().name.prefix("held_out_"),
     )
     return tuple(
         TableCoverage(
             name=names[n],
             rows=table_rows[n],
             hot_rows=hot_rows[n],
-            hit_rate=(main_samples - sums["cold"]) / main_samples,
-            missing_share=sums["missing"] / main_samples,
-            rare_share=share(sums["rare"], samples.splits["train"].samples),
-            unseen_share=share(sums["unseen"], held_out_samples),
-            cold_samples=sums["cold"],
-            only_cold_samples=sums["only_cold"],
+            hit_rate=(sums["lookups"] - sums["cold"]) / sums["lookups"] if sums["lookups"] else 1.0,
+            missing_share=share(sums["missing"], sums["lookups"]) or 0.0,
+            rare_share=share(sums["train_unseen"], sums["train_lookups"]),
+            unseen_share=share(sums["held_out_unseen"], sums["held_out_lookups"]),
+            cold_samples=sums["cold_samples"],
+            only_cold_samples=sums["only_cold_samples"],
             rows_by_count=_without_trailing_zeros(rows.histograms[n, 0]),
             lookups_by_count=_without_trailing_zeros(rows.histograms[n, 1]),
         )

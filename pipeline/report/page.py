@@ -46,6 +46,8 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
         inputs=_merged([group for group in coverage.inputs if group.samples]),
         most_inputs=MOST_INPUTS,
         clipped=[(name, count) for name, count in coverage.clipped_values.items() if count][:20],
+        cut_lists=[(name, count) for name, count in coverage.cut_lists.items() if count][:20],
+        filtered=sum(source.filtered for source in manifest.inputs),
     )
 
 

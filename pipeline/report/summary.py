@@ -8,6 +8,7 @@ from hotset.schemas import layout
 from hotset.schemas.errors import printable
 
 _NO_WRAP = 10_000
+_LISTS_SHOWN = 8
 
 
 def headline(coverage: Coverage) -> str:
@@ -26,6 +27,9 @@ def summarize(coverage: Coverage, dataset: str) -> str:
     lines = [f"Samples: {samples}.", headline(coverage)]
     if coverage.rejected_rows:
         lines.append(f"Skipped {coverage.rejected_rows:,} bad rows: see {dataset}/{layout.REJECTED}")
+    if cut := [f"{count:,} in {name}" for name, count in coverage.cut_lists.items() if count]:
+        more = f" and more in {len(cut) - _LISTS_SHOWN:,} other columns" if len(cut) > _LISTS_SHOWN else ""
+        lines.append(f"Lists cut to their max_length: {', '.join(cut[:_LISTS_SHOWN])}{more}.")
     return "\n".join(map(printable, [*lines, f"Dataset: {dataset}", f"Report:  {dataset}/{layout.COVERAGE_HTML}"]))
 
 

@@ -81,4 +81,4 @@ def _cut_part(context: tuple[Vocabulary, NDArray[np.int64]], part: VocabularyPar
 
 def _search_window(context: tuple[Samples, NDArray[np.int64]], window: Window) -> NDArray[np.int64]:
     samples, cuts = context
-    return sum((samples_turning_hot(block.ids, cuts) for block in samples.blocks(window)), np.zeros_like(cuts[0]))
+    return sum((samples_turning_hot(block, cuts) for block in samples.blocks(window)), np.zeros_like(cuts[0]))

@@ -1,5 +1,7 @@
 """Limit: each table keeps its first values of a ranking, and the rest share the unseen id."""
 
+from dataclasses import replace
+
 from hotset.pipeline.data.histograms import ARRAYS, Counted, Histograms, save_histogram
 from hotset.pipeline.data.partitions import Partition
 from hotset.pipeline.data.ranking import Ranking
@@ -12,7 +14,7 @@ def limit(build: Build, ranking: Ranking, max_rows: int) -> Histograms:
     exchange = ranking.histograms.exchange
     spills = build.spills("limit")
     counted = build.map(spills.step, _limit, (ranking, spills, max_rows), exchange.partitions, weights=exchange.weights)
-    return Histograms(exchange, spills, tuple(counted))
+    return replace(ranking.histograms, spills=spills, counted=tuple(counted))
 
 
 def _limit(context: tuple[Ranking, Spills, int], partition: Partition) -> Counted:

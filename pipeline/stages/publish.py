@@ -20,6 +20,7 @@ def publish(
     settings: DatasetSettings,
 ) -> Manifest:
     manifest = Manifest(
+        requires=settings.features,
         columns=samples.columns,
         tables=tuple(Table(table.name, table.rows, table.hot_rows) for table in coverage.tables),
         id_space=vocabulary.id_space,

@@ -6,7 +6,7 @@ from hotset.schemas import layout, records, storage
 
 
 def write_rejected(build: Build, log: ParsedLog) -> None:
-    if chunks := [chunk for chunk in log.chunks if chunk.samples < chunk.numbered_lines]:
+    if chunks := [chunk for chunk in log.chunks if any(passage.faults for passage in chunk.passages)]:
         build.map("rejected", _write_lines, build.dataset, [chunks])
 
 

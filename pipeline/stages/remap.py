@@ -80,6 +80,7 @@ def _index_part(
     return replace(
         log.chunks[0],
         passages=(),
+        lookups=(),
         clipped=(),
         location=indexed.location(index),
         entries=tuple((only * len(known)).tolist()),

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.data.chunks import read_codes
+from hotset.pipeline.data.excerpts import Excerpt
 from hotset.pipeline.data.histograms import Histograms
 from hotset.pipeline.data.scores import Scores
 from hotset.pipeline.measure.levels import samples_by_level
@@ -30,6 +30,7 @@ def score(build: Build, histograms: Histograms, policy: Policy, settings: Datase
         start=scoring.start,
         stored=scoring.stored,
         fixed=tuple(scoring.of_table(rows, settings) if scoring.of_table else None for rows in histograms.table_rows),
+        factors=scoring.factors(histograms.lookups) if scoring.factors else None,
         samples_by_level=np.sum(levels, axis=0),
     )
 
@@ -39,9 +40,9 @@ def _score_chunk(context: tuple[Histograms, Spills, Scoring, DatasetSettings], i
     log = histograms.exchange.log
     chunk = log.chunks[index]
     counts = histograms.exchange.replies(histograms.spills, index, missing=np.int64(0))
+    excerpt = Excerpt.of(log, chunk, "train")
     with Spill(chunk.location) as spill:
-        _, samples, row_numbers = chunk.select(spill, 0, log.train_end)
-        codes = [read_codes(spill, f"codes{band}", tables, 0, samples) for band, tables in enumerate(log.bands)]
-    found = scoring.of_chunk(TrainingChunk(row_numbers, codes, counts), settings)
+        lookups = [excerpt.lookups(spill, band) for band in range(len(log.bands))]
+    found = scoring.of_chunk(TrainingChunk(excerpt.row_numbers, lookups, counts), settings)
     spills.write(index, {f"found{band}": own[1:] for band, own in enumerate(found)})
-    return samples_by_level(codes, counts)
+    return samples_by_level(len(excerpt), lookups, counts)

@@ -100,7 +100,7 @@ def _write_parts(context: tuple[Ranking, str], parts: list[_Part]) -> list[_Writ
 def _reserved_rows(histograms: Histograms, table: int) -> list[values.Values]:
     """Their values, counts, ranks and scores."""
     rare = histograms.totals.rare_accesses[table]
-    missing = histograms.exchange.log.splits["train"].samples - histograms.totals.accesses[table] - rare
+    missing = histograms.lookups[table] - histograms.totals.accesses[table] - rare
     return [pa.nulls(2, pa.large_string()), np.array([missing, rare]), np.arange(2) + 2 * table, np.full(2, -np.inf)]
 
 

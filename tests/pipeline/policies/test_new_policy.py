@@ -18,8 +18,10 @@ from hotset.pipeline.policies import Policy, Scoring
 
 def first_seen(chunk, settings):
     found = [np.full(len(counts), np.inf) for counts in chunk.counts]
-    for codes, firsts in zip(chunk.codes, found):
-        np.minimum.at(firsts, codes, chunk.row_numbers[:, None])
+    for columns, firsts in zip(chunk.lookups, found):
+        for column in columns:
+            row_numbers = chunk.row_numbers if column.owners is None else chunk.row_numbers[column.owners]
+            np.minimum.at(firsts, column.codes, row_numbers)
     return found
 
 
