@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hotset.pipeline.commands.apply import apply
+    from hotset.pipeline.commands.compare import compare
     from hotset.pipeline.commands.export import export
     from hotset.pipeline.commands.preprocess import preprocess
     from hotset.pipeline.commands.rebudget import rebudget
@@ -15,11 +16,12 @@ if TYPE_CHECKING:
     from hotset.pipeline.commands.verify import verify
     from hotset.pipeline.report.coverage import Coverage
 
-__all__ = ["Coverage", "apply", "export", "preprocess", "rebudget", "synth", "verify"]
+__all__ = ["Coverage", "apply", "compare", "export", "preprocess", "rebudget", "synth", "verify"]
 
 _MODULES = {
     "Coverage": "report.coverage",
     "apply": "commands.apply",
+    "compare": "commands.compare",
     "export": "commands.export",
     "preprocess": "commands.preprocess",
     "rebudget": "commands.rebudget",

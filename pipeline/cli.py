@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from hotset import pipeline
 from hotset.pipeline import policies
-from hotset.pipeline.report.summary import gist, summarize
+from hotset.pipeline.report.summary import changes, gist, summarize
 from hotset.pipeline.runtime import process
 from hotset.schemas.errors import HotsetError, printable
 
@@ -68,6 +68,9 @@ def preprocess(
     schema: Annotated[
         str, Option(metavar="NAME|FILE.toml", help="criteo, criteo-encoded, avazu or your own.")
     ] = "criteo",
+    extends: Annotated[
+        str | None, Option(metavar="OLD", help="Keep every value of this dataset, and use its schema.")
+    ] = None,
     hot_budget: HotBudget = None,
     target_hot_share: TargetHotShare = None,
     embedding_dim: Annotated[int, Option(metavar="N", help="A row takes 4 bytes for each dimension.")] = 16,
@@ -77,9 +80,13 @@ def preprocess(
     holdout: Annotated[
         str | None,
         Option(
-            metavar="SHARE|PATH", help="The input's tail, or a file, to halve into validation and test. [default: 1/7]"
+            metavar="SHARE|PATH",
+            help="A share of the input, or a file, to halve into validation and test. [default: 1/7]",
         ),
     ] = None,
+    holdout_by: Annotated[
+        str, Option(metavar="tail|random|COLUMN", help="Which share: COLUMN holds out the latest by that kept column.")
+    ] = "tail",
     validation: Annotated[list[str] | None, Option(metavar="PATH", help="The validation split's own files.")] = None,
     test: Annotated[list[str] | None, Option(metavar="PATH", help="The test split's own files.")] = None,
     min_count: Annotated[int, Option(metavar="N", help="Rarer values share the unseen id.")] = 1,
@@ -96,14 +103,28 @@ def preprocess(
 ) -> None:
     """Turn raw logs into a dataset of hot and cold shards. The hot budget is 256MiB unless given."""
     context.params |= {"validation": validation or None, "test": test or None}
+    source = context.get_parameter_source("schema")
+    if source and source.name == "DEFAULT":
+        del context.params["schema"]  # --extends has its own default
     pipeline.preprocess(**context.params, progress=True)
     _summarize(out)
 
 
 @app.command()
-def report(dataset: Dataset) -> None:
+def report(
+    dataset: Dataset,
+    against: Annotated[
+        str | None, Option(metavar="OTHER", help="Instead, tell what changed since this dataset.")
+    ] = None,
+    workers: Workers = None,
+    memory: Memory = None,
+) -> None:
     """Print the gist of a dataset's coverage report."""
-    print(gist(pipeline.Coverage.load(dataset), dataset.rstrip("/")))
+    if against is None:
+        print(gist(pipeline.Coverage.load(dataset), dataset.rstrip("/")))
+    else:
+        comparison = pipeline.compare(dataset, against, workers=workers, memory=memory, progress=True)
+        print(changes(comparison, dataset.rstrip("/"), against.rstrip("/")))
 
 
 @app.command()
@@ -139,6 +160,7 @@ def apply(
     dataset: Dataset,
     inputs: Inputs,
     out: Out,
+    split: Annotated[str, Option(metavar="train|validation|test", help="The split that the logs become.")] = "test",
     on_bad_row: OnBadRow = "error",
     max_bad_share: MaxBadShare = None,
     pad_short_rows: PadShortRows = False,

@@ -24,7 +24,8 @@ DEFAULT_HOLDOUT = "1/7"
 class DatasetSettings:
     """`holdout` is a share of the lines, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
 
-    `selection` is checked where its policy is looked up.
+    `selection` is checked where its policy is looked up. A `frozen` vocabulary was not counted on the training split,
+    which `apply` made.
     A new field needs a default that means what was done without it: stored datasets then stay up to date.
     """
 
@@ -39,12 +40,15 @@ class DatasetSettings:
     on_bad_row: str
     pad_short_rows: bool
     seed: int
+    holdout_by: str = "tail"
+    frozen: bool = False
 
     def __post_init__(self) -> None:
         check_choice("--on-bad-row", self.on_bad_row, ("error", "skip"))
         check_at_least("--embedding-dim", self.embedding_dim, 1)
         check_at_least("--min-count", self.min_count, 1)
         check_at_least("--seed", self.seed, 0)
+        self._check_holdout_by()
         if self.max_table_rows is not None:
             check_at_least("--max-table-rows", self.max_table_rows, layout.RESERVED_ROWS)
         if self.target_hot_share is None:
@@ -53,6 +57,15 @@ class DatasetSettings:
             raise SettingsError("Give --hot-budget or --target-hot-share, not both.")
         elif not 0 < self.target_hot_share <= 1:
             raise SettingsError(f"--target-hot-share is a share above 0 and up to 1, not {self.target_hot_share}.")
+
+    def _check_holdout_by(self) -> None:
+        names = [column.name for column in self.schema.columns if column.role == "keep" and column.type != "string"]
+        if self.holdout_by not in ("tail", "random", *names):
+            found = f"The schema has {', '.join(names)}." if names else 'The schema has none: add `role = "keep"`.'
+            raise SettingsError(
+                f"--holdout-by is tail, random, or a kept column of numbers or timestamps, not {self.holdout_by!r}. "
+                f"{found}"
+            )
 
     @classmethod
     def of(cls, manifest: Manifest, dataset: str) -> "DatasetSettings":
@@ -68,7 +81,11 @@ class DatasetSettings:
     @property
     def features(self) -> tuple[str, ...]:
         """What the manifest `requires`."""
-        return self.schema.features
+        return (*self.schema.features, *(["scattered_splits"] if self.is_scattered else []))
+
+    @property
+    def is_scattered(self) -> bool:
+        return self.holdout_by != "tail" and self.holdout != "0"
 
     @property
     def row_bytes(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 
 from hotset.pipeline.checks.audit import Audit
 from hotset.pipeline.data.vocabulary import digest_values, id_space, read_checked, reserved_rows
-from hotset.schemas import layout
+from hotset.schemas import layout, shards
 from hotset.schemas.manifest import VocabularyPart
 
 
@@ -28,6 +28,33 @@ def check_vocabulary(audit: Audit) -> bool:
 def check_counts(audit: Audit) -> None:
     """Once the shards have been recounted."""
     audit.runner.map("counts", _check_counts, audit, audit.vocabulary.parts)
+
+
+def check_parents(audit: Audit) -> None:
+    """The dataset that was extended may be gone, so this is what can be told of `parent_id` without it."""
+    audit.runner.map("parents", _check_parents, audit, audit.vocabulary.by_table(audit.vocabulary.parts))
+
+
+def _check_parents(audit: Audit, parts: list[VocabularyPart]) -> None:
+    taken = np.zeros(0, np.bool_)
+    for part in parts:
+        with shards.open_parquet(audit.dataset, part) as file:
+            has_parents = "parent_id" in file.schema_arrow.names
+            fits = has_parents == bool(audit.manifest.parent_id_space)
+            audit.expect(fits, part.path, "it must have `parent_id` exactly if the manifest has `parent_id_space`")
+            if not has_parents:
+                continue
+            column = file.read(["parent_id"], use_threads=False)[0]
+            parents = shards.as_numpy(column.drop_null())
+        reserved = reserved_rows(part)
+        own = column[:reserved].to_pylist() == list(range(reserved))
+        audit.expect(own, part.path, "the reserved ids must be their own `parent_id`")
+        if not audit.expect(parents.min(initial=0) >= 0, part.path, "a `parent_id` is negative"):
+            continue
+        taken = np.pad(taken, (0, max(int(parents.max(initial=0)) + 1 - len(taken), 0)))
+        once = not taken[parents].any() and np.diff(np.sort(parents)).all()
+        audit.expect(once, part.path, "two values have the same `parent_id`")
+        taken[parents] = True
 
 
 def _attempt_part(audit: Audit, part: VocabularyPart) -> str | None:

@@ -12,9 +12,10 @@ from hotset.pipeline.report.strangers import missing_warning, unseen_warning
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, fingerprint
+from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, check_choice, fingerprint
 from hotset.pipeline.stages.copy import copy_vocabulary
 from hotset.pipeline.stages.gauge import gauge
+from hotset.pipeline.stages.index import index
 from hotset.pipeline.stages.parse import log_identities, parse
 from hotset.pipeline.stages.publish import publish
 from hotset.pipeline.stages.rejected import write_rejected
@@ -35,14 +36,16 @@ def run_stages(
     max_bad_share: Fraction | None,
 ) -> Manifest:
     vocabulary = old.vocabulary
-    log = parse(build, inputs, settings, training=False)
+    log = parse(build, inputs, settings, training=inputs[0].part != "test")
     screen(build, log, max_bad_share)
     log = gauge(build, log)
 
     build.claim()
     copy_vocabulary(build, vocabulary)
     write_rejected(build, log)
-    samples = remap_frozen(build, log, vocabulary)
+    known = index(build, vocabulary, settings.schema)
+    samples = remap_frozen(build, log, known)
+    build.discard(known.spills)
     rows = tally(build, vocabulary, hot_set_of(old.coverage))
     shards, tallies = write(build, samples, rows)
 
@@ -64,6 +67,7 @@ def apply(
     inputs: Paths,
     out: PathLike,
     *,
+    split: str = "test",
     on_bad_row: str = "error",
     max_bad_share: float | str | None = None,
     pad_short_rows: bool = False,
@@ -74,16 +78,28 @@ def apply(
     scratch: PathLike | None = None,
     progress: bool = False,
 ) -> Manifest:
-    """Encode new logs, labelled or not, with a dataset's vocabulary and hot set. Their samples go to `out`/test."""
+    """Encode new logs with a dataset's vocabulary and hot set. They become the `split` of `out`.
+
+    Only logs for the test split may lack labels.
+    """
+    check_choice("--split", split, layout.SPLITS)
     old = open_finished(dataset, out)
-    settings = replace(old.settings, holdout="0", on_bad_row=on_bad_row, pad_short_rows=pad_short_rows)
+    settings = replace(
+        old.settings,
+        holdout="0",
+        holdout_by="tail",
+        frozen=split == "train",
+        on_bad_row=on_bad_row,
+        pad_short_rows=pad_short_rows,
+    )
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
-    found, passed_over = files.find_files(settings.schema, Progress(shown=progress).each, test=inputs)
+    found, passed_over = files.find_files(settings.schema, Progress(shown=progress).each, **{split: inputs})
+    facts = ["apply" if split == "test" else f"apply {split}", old.manifest, settings, [file.stamp for file in found]]
     with start_build(
         out,
         options,
-        identity=fingerprint("apply", old.manifest, settings, [file.stamp for file in found]),
+        identity=fingerprint(*facts),
         log_identities=log_identities(found, settings),
         reads=[f"{old.location}/{layout.MANIFEST}", *(file.location for file in found)],
         overwrite=overwrite,

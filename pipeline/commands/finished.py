@@ -1,6 +1,7 @@
 """What the commands that start from a finished dataset share."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 
 from hotset.pipeline import policies
 from hotset.pipeline.data.vocabulary import Vocabulary
@@ -8,7 +9,10 @@ from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, SettingsError
+from hotset.schemas.logs import LogColumn, LogSchema
 from hotset.schemas.manifest import Manifest
+
+_DIFFERENCES_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -23,16 +27,44 @@ class FinishedDataset:
         return Vocabulary.of(self.manifest, self.location)
 
 
-def open_finished(dataset: storage.PathLike, out: storage.PathLike) -> FinishedDataset:
-    """The dataset from which a new one is to be made at `out`."""
+def open_finished(dataset: storage.PathLike, out: storage.PathLike | None = None) -> FinishedDataset:
+    """`out` is where a new dataset is to be made from it."""
     location = storage.locate(dataset)
     manifest = Manifest.load(location)
     coverage = Coverage.load(location)
-    if f"{storage.resolve(out)}/".startswith(f"{storage.resolve(location)}/"):
+    if out is not None and f"{storage.resolve(out)}/".startswith(f"{storage.resolve(location)}/"):
         raise SettingsError(f"--out {out} is the dataset being read, or inside it. Choose another folder.")
     if coverage.chosen.rows != sum(table.hot_rows for table in manifest.tables):
         raise DatasetError(f"{location} is damaged: its report and manifest disagree. Run `hotset verify` on it.")
     return FinishedDataset(location, manifest, coverage, stored_settings(manifest, location))
+
+
+def check_same_schema(schema: LogSchema, old: FinishedDataset) -> None:
+    if differences := list(_differences(schema, old.settings.schema)):
+        more = f"; and {len(differences) - _DIFFERENCES_SHOWN:,} more" if differences[_DIFFERENCES_SHOWN:] else ""
+        raise SettingsError(
+            f"--extends {old.location} was made with another schema: {'; '.join(differences[:_DIFFERENCES_SHOWN])}"
+            f"{more}. Leave --schema out to use that one."
+        )
+
+
+def _differences(new: LogSchema, old: LogSchema) -> Iterator[str]:
+    yield from _different_keys(new, old, "")
+    new_columns = {column.name: column for column in new.columns}
+    old_columns = {column.name: column for column in old.columns}
+    for name in new_columns | old_columns:
+        if name in new_columns and name in old_columns:
+            yield from _different_keys(new_columns[name], old_columns[name], f" of column {name}")
+        else:
+            yield f"it has {'the' if name in old_columns else 'no'} column {name}"
+    if new_columns.keys() == old_columns.keys() and list(new_columns) != list(old_columns):
+        yield "its columns are in another order"
+
+
+def _different_keys(new: LogSchema | LogColumn, old: LogSchema | LogColumn, owner: str) -> Iterator[str]:
+    for field in fields(new):
+        if field.name != "columns" and getattr(new, field.name) != getattr(old, field.name):
+            yield f"`{field.name}`{owner} is {getattr(old, field.name)!r} there, not {getattr(new, field.name)!r}"
 
 
 def stored_settings(manifest: Manifest, dataset: str) -> DatasetSettings:

@@ -3,7 +3,9 @@
 from fractions import Fraction
 
 from hotset.pipeline import policies
+from hotset.pipeline.commands.finished import check_same_schema, open_finished
 from hotset.pipeline.data.histograms import Histograms
+from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.logs import files, sidecars
 from hotset.pipeline.logs.files import InputFile, Paths
 from hotset.pipeline.policies import Policy
@@ -24,6 +26,8 @@ from hotset.pipeline.settings import (
 from hotset.pipeline.stages.choose import choose
 from hotset.pipeline.stages.count import count
 from hotset.pipeline.stages.gauge import gauge
+from hotset.pipeline.stages.holdout import hold_out
+from hotset.pipeline.stages.index import index
 from hotset.pipeline.stages.limit import limit
 from hotset.pipeline.stages.parse import log_identities, parse
 from hotset.pipeline.stages.publish import publish
@@ -35,19 +39,34 @@ from hotset.pipeline.stages.screen import screen, screen_finished
 from hotset.pipeline.stages.tally import tally
 from hotset.pipeline.stages.vocabulary import write_vocabulary
 from hotset.pipeline.stages.write import write
+from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Manifest
 from hotset.schemas.storage import PathLike
 
 
+class _Default(str):
+    """A default that can be told from the same text, given."""
+
+
+_CRITEO = _Default("criteo")
+
+
 def run_stages(
-    build: Build, inputs: list[InputFile], policy: Policy, settings: DatasetSettings, max_bad_share: Fraction | None
+    build: Build,
+    inputs: list[InputFile],
+    parent: Vocabulary | None,
+    policy: Policy,
+    settings: DatasetSettings,
+    max_bad_share: Fraction | None,
 ) -> Manifest:
     log = parse(build, inputs, settings, training=True)
     screen(build, log, max_bad_share)
     log = gauge(build, log)
-    histograms = count(build, log, settings.min_count)
+    log = hold_out(build, log, settings)
+    known = index(build, parent, settings.schema) if parent else None
+    histograms = count(build, log, settings.min_count, known)
     histograms = _limit_tables(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
     scores = score(build, histograms, policy, settings)
@@ -91,12 +110,14 @@ def preprocess(
     inputs: Paths,
     out: PathLike,
     *,
-    schema: PathLike = "criteo",
+    schema: PathLike = _CRITEO,
+    extends: PathLike | None = None,
     hot_budget: str | int | None = None,
     target_hot_share: float | None = None,
     embedding_dim: int = 16,
     selection: str = policies.DEFAULT,
     holdout: float | Fraction | Paths | None = None,
+    holdout_by: str = "tail",
     validation: Paths | None = None,
     test: Paths | None = None,
     min_count: int = 1,
@@ -117,14 +138,22 @@ def preprocess(
     The arguments are the options of `hotset preprocess`, which docs/commands.md lists. A failure that the
     caller can fix is a `HotsetError`.
     """
-    share, held_out = _holdout(holdout, own_files=validation is not None or test is not None)
+    own_files = validation is not None or test is not None
+    share, held_out = _holdout(holdout, own_files=own_files)
+    if holdout_by != "tail" and (own_files or held_out is not None):
+        raise SettingsError("--holdout-by picks a share of the input to hold out. Give it, or held-out files.")
+    old = None if extends is None else open_finished(extends, out)
+    log_schema = old.settings.schema if old and schema is _CRITEO else LogSchema.load(schema)
+    if old:
+        check_same_schema(log_schema, old)
     settings = DatasetSettings(
-        schema=LogSchema.load(schema),
+        schema=log_schema,
         hot_budget=budget_text(hot_budget, target_hot_share),
         target_hot_share=target_hot_share,
         embedding_dim=embedding_dim,
         selection=selection,
         holdout=str(share),
+        holdout_by=holdout_by,
         min_count=min_count,
         max_table_rows=max_table_rows,
         on_bad_row=on_bad_row,
@@ -137,19 +166,26 @@ def preprocess(
     found, passed_over = files.find_files(
         settings.schema, Progress(shown=progress).each, train=inputs, holdout=held_out, validation=validation, test=test
     )
+    facts = ["preprocess", settings, [(file.part, file.stamp) for file in found]]
+    reads = [file.location for file in found]
+    if old:
+        facts.append(old.manifest.id_space)
+        reads.append(f"{old.location}/{layout.MANIFEST}")
     with start_build(
         out,
         options,
-        identity=fingerprint("preprocess", settings, [(file.part, file.stamp) for file in found]),
+        identity=fingerprint(*facts),
         log_identities=log_identities(found, settings),
-        reads=[file.location for file in found],
+        reads=reads,
         overwrite=overwrite,
     ) as build:
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
             screen_finished(build.finished.inputs, build.out, ceiling)
-        manifest = build.finished or run_stages(build, found, policy, settings, ceiling)
+        manifest = build.finished or run_stages(
+            build, found, old.vocabulary if old else None, policy, settings, ceiling
+        )
         # A tail is read as the lines before it are, but other files may not be.
         if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(build.out))):
             build.progress.warn(f"Warning: {warning}")

@@ -7,9 +7,9 @@ from hotset.pipeline import policies
 from hotset.pipeline.checks.audit import Audit
 from hotset.pipeline.checks.listing import check_listing
 from hotset.pipeline.checks.shards import check_shards
-from hotset.pipeline.checks.vocabulary import check_counts, check_vocabulary
+from hotset.pipeline.checks.vocabulary import check_counts, check_parents, check_vocabulary
 from hotset.pipeline.commands.finished import stored_settings
-from hotset.pipeline.data.samples import main_split
+from hotset.pipeline.data.samples import counted_split
 from hotset.pipeline.report.coverage import Coverage, hot_set_of
 from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
 from hotset.pipeline.runtime.resources import Resources
@@ -34,11 +34,14 @@ def verify(
 def _run_checks(audit: Audit) -> None:
     check_listing(audit)
     settings = stored_settings(audit.manifest, audit.dataset)
+    listed = set(settings.features) <= set(audit.manifest.requires)
+    audit.expect(listed, layout.MANIFEST, "`requires` lacks a feature that the dataset uses")
     report = audit.attempt(Coverage.load, audit.dataset)
     if not check_vocabulary(audit) or not report:
         check_shards(audit, None)
         return
 
+    check_parents(audit)
     rows = tally(audit.runner, audit.vocabulary, hot_set_of(report))
     hot_rows = [table.hot_rows for table in audit.manifest.tables]
     audit.expect(rows.hot_rows.tolist() == hot_rows, layout.MANIFEST, "`hot_rows` is not the report's")
@@ -47,7 +50,7 @@ def _run_checks(audit: Audit) -> None:
     if audit.faults:
         return  # what follows would only repeat them in other words
 
-    trained = main_split(audit.samples) == "train"
+    trained = counted_split(audit.samples, settings)
     if trained:
         check_counts(audit)
     scored = trained and policies.named(settings.selection).scoring is not None

@@ -56,7 +56,7 @@ def join_chunks(
         )
     if any(filtered.values()) and not any(samples.values()):
         raise InputError(f"The schema's `where` leaves none of the {row:,} rows: {settings.schema.where}")
-    splits = _split(chunks, numbered, Fraction(settings.holdout))
+    splits = _split(chunks, numbered, Fraction(0 if settings.is_scattered else settings.holdout))
     if not splits["train"].samples and any(source.file.part == "train" for source in sources):
         _refuse_without_training(splits["train"].end_row, inputs, settings)
     return ParsedLog(settings.schema, any(source.labelled for source in sources), tuple(chunks), splits, tuple(inputs))

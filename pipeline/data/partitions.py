@@ -36,16 +36,47 @@ class Partition:
         return int(starts[0]), int(starts[-1])
 
 
-def plan_partitions(log: ParsedLog, most_entries: int, others: Sequence[Chunk] = ()) -> tuple[Partition, ...]:
-    """`others` are further chunks whose entries the partitions must hold."""
-    entries = np.sum([chunk.entries for chunk in (*log.chunks, *others)], axis=0).tolist()
-    text_bytes = np.sum([chunk.text_bytes for chunk in (*log.chunks, *others)], axis=0).tolist()
+@dataclass(frozen=True)
+class KnownPart:
+    """A part of a finished vocabulary, in a spill like a chunk's."""
+
+    location: str
+    band: int
+    entries: int
+    text_bytes: int
+
+
+@dataclass(frozen=True)
+class Known:
+    """The values of a finished vocabulary, for partitions to gather."""
+
+    id_space: str
+    spills: Spills
+    parts: tuple[KnownPart, ...]
+
+
+def plan_partitions(
+    bands: Sequence[range], chunks: Sequence[Chunk], known: Sequence[KnownPart], most_entries: int
+) -> tuple[Partition, ...]:
+    sizes = np.zeros((2, len(bands)), np.int64)
+    for chunk in chunks:
+        sizes += chunk.entries, chunk.text_bytes
+    for part in known:
+        sizes[:, part.band] += part.entries, part.text_bytes
     partitions: list[Partition] = []
-    for band, (tables, size, text) in enumerate(zip(log.bands, entries, text_bytes, strict=True)):
+    for band, (tables, (size, text)) in enumerate(zip(bands, sizes.T.tolist(), strict=True)):
         count = min(values.weight(size, text) // most_entries + 1, values.BUCKETS)
         for first, end in itertools.pairwise(values.BUCKETS * n // count for n in range(count + 1)):
             partitions.append(Partition(len(partitions), band, tables, first, end, size // count))
     return tuple(partitions)
+
+
+def sum_by_table(partitions: Sequence[Partition], amounts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
+    """[tables, ...]: the sums of each partition's amounts, which are [its tables, ...]."""
+    totals = np.zeros((partitions[-1].tables.stop, *amounts[0].shape[1:]), np.int64)
+    for partition, own in zip(partitions, amounts, strict=True):
+        totals[partition.tables.start : partition.tables.stop] += own
+    return totals
 
 
 def along_links(answers: values.Values, links: NDArray[np.int32], unlinked: int) -> values.Values:
@@ -71,13 +102,6 @@ class Exchange:
     @property
     def weights(self) -> list[int]:
         return [partition.entries for partition in self.partitions]
-
-    def by_table(self, amounts: Sequence[NDArray[np.int64]]) -> NDArray[np.int64]:
-        """[tables, ...]: the sums of each partition's amounts, which are [its tables, ...]."""
-        totals = np.zeros((self.log.bands[-1].stop, *amounts[0].shape[1:]), np.int64)
-        for partition, own in zip(self.partitions, amounts, strict=True):
-            totals[partition.tables.start : partition.tables.stop] += own
-        return totals
 
     def replies(self, spills: Spills, chunk: int, missing: values.Values) -> list[values.Values]:
         """For each band, what the partitions answered for each of a chunk's codes. `missing` is for code 0.

@@ -44,7 +44,7 @@ class Ranking:
         return ids
 
     def rows_of(self, band: int, tables: range, first_id: int, end_id: int, names: list[str]) -> list[values.Values]:
-        """Some of `values`, `counts`, `ranks` and `scores`, by table and id, for some of a band's tables.
+        """Some of `values`, `counts`, `ranks`, `scores` and `parents`, by table and id, for some of a band's tables.
 
         They go from `first_id` of the first table to `end_id` of the last, without the reserved rows. If that leaves
         none, the list is empty.

@@ -20,6 +20,7 @@ from hotset.pipeline.data.dictionaries import decode
 from hotset.pipeline.data.excerpts import Excerpt
 from hotset.pipeline.data.partitions import Exchange
 from hotset.pipeline.runtime.spill import Spill, Spills
+from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas import layout, shards
 from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import Column, Input, Manifest, Shard, Split
@@ -75,6 +76,11 @@ def windows(samples: Samples, *splits: str) -> list[Window]:
 def main_split(samples: Samples) -> str:
     """The split whose hot share matters: train, or the only one of what `apply` made."""
     return next((name for name in layout.SPLITS if samples.splits[name].samples), "test")
+
+
+def counted_split(samples: Samples, settings: DatasetSettings) -> str | None:
+    """The split that the vocabulary was counted on, if it is among these."""
+    return "train" if main_split(samples) == "train" and not settings.frozen else None
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,19 @@ class Vocabulary:
     parts: tuple[VocabularyPart, ...]
     id_space: str
     samples: int
+    parent_id_space: str | None
 
     @classmethod
     def of(cls, manifest: Manifest, dataset: str) -> "Vocabulary":
         tables = tuple(table.name for table in manifest.tables)
-        return cls(dataset, tables, manifest.vocabulary, manifest.id_space, manifest.vocabulary_samples)
+        return cls(
+            dataset,
+            tables,
+            manifest.vocabulary,
+            manifest.id_space,
+            manifest.vocabulary_samples,
+            manifest.parent_id_space,
+        )
 
     @property
     def table_rows(self) -> list[int]:

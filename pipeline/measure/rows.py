@@ -52,7 +52,8 @@ def tally_part(vocabulary: Vocabulary, part: VocabularyPart, sizes: NDArray[np.i
     counts, ranks = vocabulary.read(part, "count", "rank")
     cuts = ranks.searchsorted(sizes)
     reserved = reserved_rows(part)
-    distinct, rows = np.unique(counts[reserved:], return_counts=True)
+    used = counts[reserved:][counts[reserved:] > 0]  # `--extends` keeps rows that training does not use
+    distinct, rows = np.unique(used, return_counts=True)
     level = levels_of(distinct, vocabulary.table_of(part), len(vocabulary.tables))
     levels = np.array([sum_by(level, amounts, LEVELS) for amounts in (rows, rows * distinct)])
     levels[:, -1] += reserved, counts[:reserved].sum()

@@ -36,6 +36,7 @@ class Group:
 @dataclass(frozen=True, kw_only=True)
 class TableCoverage:
     """Shares are of its lookups in the main split, except `rare_share` (train) and `unseen_share` (held-out samples).
+    All that `apply` made counts as held out.
 
     Entry n of a histogram is for the values with 2^n to 2^(n + 1) - 1 training accesses.
     """
@@ -63,7 +64,7 @@ class RejectedLine:
 
 @dataclass(frozen=True, kw_only=True)
 class Coverage:
-    """`split` is the main split: train, or test in what `apply` made. `chosen` is this dataset's hot set."""
+    """`split` is the main split: train, or the only one in what `apply` made. `chosen` is this dataset's hot set."""
 
     split: str
     selection: str

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hotset.pipeline.data.samples import Samples, main_split
+from hotset.pipeline.data.samples import Samples, counted_split, main_split
 from hotset.pipeline.measure.rows import RowTally
 from hotset.pipeline.measure.samples import GROUP_FIELDS, TABLE_FIELDS, SampleTally
 from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedLine, TableCoverage, share
@@ -37,7 +37,8 @@ def coverage_of(
     split = main_split(samples)
     main = [tally for tally in tallies if tally.split == split]
     hot_samples = np.cumsum(np.sum([tally.turning_hot for tally in main], axis=0))
-    lookups = rows.lookups[-1] if split == "train" else 0  # they were counted on train
+    counted_on = counted_split(samples, settings)
+    lookups = rows.lookups[-1] if counted_on else 0
     curve = {
         int(size): _point(size, hot_samples[n] / hot_samples[-1], share(rows.lookups[n], lookups), settings)
         for n, size in enumerate(hot_set.sizes)
@@ -57,7 +58,7 @@ def coverage_of(
         calibration=hot_set.calibration,
         splits=splits,
         inputs=inputs,
-        tables=_tables(samples, rows, tallies),
+        tables=_tables(samples, rows, tallies, counted_on),
         samples_by_cold_lookups=tuple(np.sum([tally.cold_lookups for tally in main], axis=0).tolist()),
         clipped_values=clipped,
         rejected_rows=rejected,
@@ -113,7 +114,9 @@ def _group(name: str, sums: dict[str, int], labelled: bool) -> Group:
     )
 
 
-def _tables(samples: Samples, rows: RowTally, tallies: Sequence[SampleTally]) -> tuple[TableCoverage, ...]:
+def _tables(
+    samples: Samples, rows: RowTally, tallies: Sequence[SampleTally], counted_on: str | None
+) -> tuple[TableCoverage, ...]:
     names = rows.vocabulary.tables
     table_rows = rows.vocabulary.table_rows
     hot_rows = rows.hot_rows.tolist()
@@ -123,7 +126,7 @@ def _tables(samples: Samples, rows: RowTally, tallies: Sequence[SampleTally]) ->
     counted = counted.with_columns(
         table=np.tile(np.arange(len(names)), len(tallies)),
         in_main=np.repeat([tally.split == split for tally in tallies], len(names)),
-        in_train=np.repeat([tally.split == "train" for tally in tallies], len(names)),
+        in_train=np.repeat([tally.split == counted_on for tally in tallies], len(names)),
     )
     totals = counted.group_by("table").agg(
         pl.col(TABLE_FIELDS).filter("in_main").sum(),

@@ -29,8 +29,8 @@ def missing_warning(coverage: Coverage, trained: Coverage) -> str | None:
 
 
 def _unseen_share(table: TableCoverage, coverage: Coverage) -> float:
-    # In a dataset with a training split, `missing_share` is of that split, and says nothing of the held-out ones.
-    present = 1 if coverage.split == "train" else 1 - table.missing_share
+    # Where the vocabulary was counted, `missing_share` is of that split, and says nothing of the held-out ones.
+    present = 1 if table.rare_share is not None else 1 - table.missing_share
     return round((table.unseen_share or 0) / present, 6) if present else 0
 
 

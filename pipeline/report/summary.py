@@ -1,7 +1,9 @@
 """The report in words, for the terminal."""
 
 import io
+from dataclasses import astuple
 
+from hotset.pipeline.report.comparison import Comparison
 from hotset.pipeline.report.coverage import Coverage, Point
 from hotset.pipeline.units import format_bytes, format_share
 from hotset.schemas import layout
@@ -9,6 +11,7 @@ from hotset.schemas.errors import printable
 
 _NO_WRAP = 10_000
 _LISTS_SHOWN = 8
+_MOVERS_SHOWN = 10
 
 
 def headline(coverage: Coverage) -> str:
@@ -57,6 +60,29 @@ def gist(coverage: Coverage, dataset: str) -> str:
             f"FAE estimated {found.estimate:,} ± {found.margin:,} hot rows; exactly there are {found.exact:,}."
         )
     return "\n\n".join([*sections, summarize(coverage, dataset)])
+
+
+def changes(comparison: Comparison, dataset: str, other: str) -> str:
+    """What `hotset report --against` prints."""
+    reports = [(other, comparison.before), (dataset, comparison.now)]
+    sizes = _table(
+        ["dataset", "rows", "hot rows", "hot size", "hot samples", "hot lookups"],
+        [[printable(name), f"{report.total_rows:,}", *_point(report.chosen)] for name, report in reports],
+    )
+    moved = sorted(
+        (table for table in comparison.tables if any(astuple(table)[1:])),
+        key=lambda table: (-table.entered - table.left, -table.new - table.vanished),
+    )
+    total = comparison.total
+    rows = [[printable(table.name), *(f"{n:,}" for n in astuple(table)[1:])] for table in moved[:_MOVERS_SHOWN]]
+    movers = _table(["tables that moved most", "new", "vanished", "dropped", "entered hot set", "left hot set"], rows)
+    before, now = (format_share(report.chosen.hot_samples) for _, report in reports)
+    totals = (
+        f"Hot samples went from {before} to {now}.\n"
+        f"{total.new:,} values are new. {total.vanished:,} vanished from training, and {total.dropped:,} lost their "
+        f"rows.\n{total.entered:,} rows entered the hot set, and {total.left:,} left it."
+    )
+    return "\n\n".join([sizes, movers, totals] if moved else [sizes, totals])
 
 
 def _point(point: Point) -> list[str]:

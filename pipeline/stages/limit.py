@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hotset.pipeline.data.histograms import ARRAYS, Counted, Histograms, save_histogram
+from hotset.pipeline.data.histograms import OF_ENTRIES, Counted, Histograms, save_histogram
 from hotset.pipeline.data.partitions import Partition
 from hotset.pipeline.data.ranking import Ranking
 from hotset.pipeline.runtime.build import Build
@@ -21,5 +21,5 @@ def _limit(context: tuple[Ranking, Spills, int], partition: Partition) -> Counte
     ranking, spills, max_rows = context
     kept = ranking.ids_of(partition) < max_rows
     with ranking.histograms.open(partition) as spill:
-        arrays = {name: spill.read(name) for name in ARRAYS}
+        arrays = {name: spill.read(name) for name in (*ranking.histograms.of_values, *OF_ENTRIES)}
     return save_histogram(spills, partition, arrays, kept, ranking.histograms.counted[partition.index].rare_accesses)

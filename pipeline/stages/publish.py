@@ -31,6 +31,7 @@ def publish(
         inputs=samples.inputs,
         settings=settings.as_json(),
         fingerprint=build.identity,
+        parent_id_space=vocabulary.parent_id_space,
     )
     texts = {
         layout.COVERAGE_JSON: records.dumps(coverage, indent=1) + "\n",

@@ -16,7 +16,7 @@ from hotset.pipeline import values
 from hotset.pipeline.data import merit
 from hotset.pipeline.data.histograms import OF_VALUES, Histograms
 from hotset.pipeline.data.merit import Merit
-from hotset.pipeline.data.partitions import Partition
+from hotset.pipeline.data.partitions import Partition, sum_by_table
 from hotset.pipeline.data.ranking import Ranking
 from hotset.pipeline.data.scores import Scores
 from hotset.pipeline.runtime.build import Build
@@ -61,7 +61,7 @@ def rank(build: Build, histograms: Histograms, scores: Scores | None, prefix: st
         routed=sorting.routed,
         ranges=build.spills(f"{prefix}sort"),
         starts=np.array([starts.sum(axis=0) for starts in routed]),
-        first_ids=exchange.by_table(routed) + layout.RESERVED_ROWS,
+        first_ids=sum_by_table(exchange.partitions, routed) + layout.RESERVED_ROWS,
         has_scores=scores is not None and scores.stored,
     )
     sizes = np.diff(ranking.starts.sum(axis=0)).tolist()
@@ -126,7 +126,7 @@ def _route(context: tuple[_Sorting, list[Merit]], partition: Partition) -> NDArr
     """Returns [tables, ranges + 1]: how many of each table's rows come before each range."""
     sorting, bounds = context
     with sorting.histograms.open(partition) as spill:
-        rows = {name: spill.read(name) for name in OF_VALUES}
+        rows = {name: spill.read(name) for name in sorting.histograms.of_values}
     if sorting.scores:
         with sorting.merged.open(partition.index) as spill:
             rows["scores"] = spill.read("scores")
@@ -142,7 +142,7 @@ def _route(context: tuple[_Sorting, list[Merit]], partition: Partition) -> NDArr
 def _sort(context: tuple[_Sorting, Ranking], index: int) -> bool:
     sorting, ranking = context
     exchange = sorting.histograms.exchange
-    names = [*OF_VALUES, *(["scores"] if sorting.scores else [])]
+    names = [*sorting.histograms.of_values, *(["scores"] if sorting.scores else [])]
     pieces: dict[int, list[list[Any]]] = {}
     for partition, starts in zip(exchange.partitions, ranking.starts, strict=True):
         if starts[index] < starts[index + 1]:
@@ -164,7 +164,7 @@ def _sort(context: tuple[_Sorting, Ranking], index: int) -> bool:
     ids[by_table] = np.arange(len(order)) + (first_ids - table_starts[:-1]).take(table_of_row.take(by_table))
 
     arrays: dict[str, values.Values] = {"ids": ids}
-    kept = ["values", "counts", *(["scores"] if ranking.has_scores else [])]
+    kept = [name for name in names if name != "columns" and (name != "scores" or ranking.has_scores)]
     for band, rows in bands.items():
         tables = exchange.log.bands[band]
         start = table_starts[tables.start]

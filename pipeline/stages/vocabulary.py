@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from hotset.pipeline import values
 from hotset.pipeline.data.histograms import Histograms
+from hotset.pipeline.data.kept import with_nulls
 from hotset.pipeline.data.ranking import Ranking
 from hotset.pipeline.data.vocabulary import Vocabulary, digest_values, id_space
 from hotset.pipeline.runtime.build import Build
@@ -48,6 +49,7 @@ def write_vocabulary(build: Build, ranking: Ranking) -> Vocabulary:
         tuple(each.part for each in written),
         id_space((each.part, each.digest) for each in written),
         log.splits["train"].samples,
+        ranking.histograms.parent_id_space,
     )
 
 
@@ -78,12 +80,14 @@ def _write_parts(context: tuple[Ranking, str], parts: list[_Part]) -> list[_Writ
     names = {"values": "value", "counts": "count", "ranks": "rank"}
     if ranking.has_scores:
         names["scores"] = "score"
+    if ranking.histograms.parent_id_space:
+        names["parents"] = "parent_id"
     tables = range(parts[0].table, parts[-1].table + 1)
     rows = ranking.rows_of(parts[0].band, tables, parts[0].first_id, parts[-1].end_id, list(names))
     written = []
     start = 0
     for part in parts:
-        pieces = [] if part.first_id else [_reserved_rows(ranking.histograms, part.table)[: len(names)]]
+        pieces = [] if part.first_id else [_reserved_rows(ranking.histograms, part.table, list(names))]
         stop = start + part.end_id - max(part.first_id, layout.RESERVED_ROWS)
         if start < stop:
             raw, *numbers = (array[start:stop] for array in rows)
@@ -92,26 +96,34 @@ def _write_parts(context: tuple[Ranking, str], parts: list[_Part]) -> list[_Writ
         texts, *numbers = map(values.concatenate, zip(*pieces, strict=True))
         ids = np.arange(part.first_id, part.end_id, dtype=np.int32)
         arrays = [shards.as_arrow(ids), texts, *map(shards.as_arrow, numbers)]
+        if "parents" in names:
+            arrays[-1] = with_nulls(numbers[-1], (numbers[-1] > 0) | (ids < layout.RESERVED_ROWS))
         stored = _store(dataset, part, pa.Table.from_arrays(arrays, ["id", *names.values()]))
         written.append(_Written(stored, digest_values(texts)))
     return written
 
 
-def _reserved_rows(histograms: Histograms, table: int) -> list[values.Values]:
-    """Their values, counts, ranks and scores."""
+def _reserved_rows(histograms: Histograms, table: int, names: list[str]) -> list[values.Values]:
     rare = histograms.totals.rare_accesses[table]
     missing = histograms.lookups[table] - histograms.totals.accesses[table] - rare
-    return [pa.nulls(2, pa.large_string()), np.array([missing, rare]), np.arange(2) + 2 * table, np.full(2, -np.inf)]
+    arrays = {
+        "values": pa.nulls(2, pa.large_string()),
+        "counts": np.array([missing, rare]),
+        "ranks": np.arange(2) + 2 * table,
+        "scores": np.full(2, -np.inf),
+        "parents": np.arange(2, dtype=np.int32),
+    }
+    return [arrays[name] for name in names]
 
 
 def _store(dataset: str, part: _Part, content: pa.Table) -> VocabularyPart:
     sink = pa.BufferOutputStream()
-    packed = dict.fromkeys(("id", "count", "rank"), "DELTA_BINARY_PACKED") | {"value": "DELTA_LENGTH_BYTE_ARRAY"}
+    packed = dict.fromkeys(("id", "count", "rank", "parent_id"), "DELTA_BINARY_PACKED")
     pq.write_table(
         content,
         sink,
         use_dictionary=False,
-        column_encoding=packed,
+        column_encoding=packed | {"value": "DELTA_LENGTH_BYTE_ARRAY"},
         compression={"value": "none" if part.column.type == "hex" else "zstd", "score": "zstd"},
         write_statistics=["id"],
         write_page_checksum=True,
