@@ -35,7 +35,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Split:
-    """Samples with `first_row <= row < end_row`. Skipped lines make `samples` less than the range."""
+    """Samples with `first_row <= row < end_row`. Skipped lines make `samples` less than the range.
+
+    So do the other splits' samples, if the dataset requires `scattered_splits`.
+    """
 
     first_row: int
     end_row: int

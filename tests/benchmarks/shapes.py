@@ -1,6 +1,6 @@
 """Logs of awkward shapes, each beside one with the same content in an easy shape, in alternating runs.
 
-python -m tests.benchmarks.shapes [--rows 10000000] [--runs 3] [--shape archive --shape files --shape columns]
+python -m tests.benchmarks.shapes [--rows 10000000] [--runs 3] [--shape archive|files|columns|lists]...
 """
 
 import argparse
@@ -79,8 +79,42 @@ def columns(log, rows):
     return {f"{39 * side_by_side:,} columns": widened(side_by_side) for side_by_side in (13, 77)}
 
 
+def lists(log, rows):
+    """The log's label and 26 ids, in one table: as a column for each id, and as one list."""
+
+    def spelt(name, separator, entries):
+        def write(target):
+            with log.open("rb") as lines, target.open("wb") as file:
+                file.writelines(line[:2] + line.split(b"\t", 14)[14].replace(b"\t", separator) for line in lines)
+
+        schema = log.with_suffix(f".{name}.toml")
+        ids = "".join(f', {{{entry}, role = "categorical", type = "hex", table = "all"}}' for entry in entries)
+        schema.write_text(f'columns = [{{name = "click", role = "label"}}{ids}]')
+        return [made(log.with_suffix(f".{name}.tsv"), write), "--schema", schema]
+
+    return {
+        "26 single ids": spelt("singles", b"\t", [f'name = "C{n}"' for n in range(26)]),
+        "The same as a list": spelt("list", b"|", ['name = "ids", max_length = 26, separator = "|"']),
+    }
+
+
+def print_ratios(groups, runs, out):
+    """A group has, by name, a log and its options. Each is held against the group's first."""
+    print("| Log | Seconds | Against the first | Peak memory |\n|---|--:|--:|--:|")
+    for group in groups:
+        found = {name: [] for name in group}
+        for name, (source, *more) in list(group.items()) * runs:
+            command = [*HOTSET, "preprocess", source, *more, "--out", out, "--holdout", 0, "--hot-budget", "6.8%"]
+            found[name].append(measure(command, reads=source if source.is_file() else None, writes=out))
+        medians = [statistics.median(run.seconds for run in own) for own in found.values()]
+        for place, (name, seconds) in enumerate(zip(group, medians, strict=True)):
+            ratio = f"{seconds / medians[0]:.2f}x" if place else ""
+            peak = max(run.peak_gib for run in found[name])
+            print(f"| {name} | {seconds:.1f} | {ratio} | {peak:.2f} GiB |", flush=True)
+
+
 def main():
-    shapes = {shape.__name__: shape for shape in (archive, files, columns)}
+    shapes = {shape.__name__: shape for shape in (archive, files, columns, lists)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--runs", type=int, default=3)
@@ -88,18 +122,8 @@ def main():
     parser.add_argument("--folder", type=Path, default=Path("out/bench"), help="keeps the generated logs")
     options = parser.parse_args()
     log = generated_log(options.folder, options.rows)
-    out = options.folder / "dataset"
-    print("| Log | Seconds | Against the one above | Peak memory |\n|---|--:|--:|--:|")
-    for shape in options.shape or shapes:
-        pair = shapes[shape](log, options.rows)
-        runs = {name: [] for name in pair}
-        for name, (source, *more) in list(pair.items()) * options.runs:
-            command = [*HOTSET, "preprocess", source, *more, "--out", out, "--holdout", 0, "--hot-budget", "6.8%"]
-            runs[name].append(measure(command, reads=source if source.is_file() else None, writes=out))
-        easy, awkward = (statistics.median(run.seconds for run in own) for own in runs.values())
-        for name, seconds, ratio in zip(pair, (easy, awkward), ("", f"{awkward / easy:.2f}x"), strict=True):
-            peak = max(run.peak_gib for run in runs[name])
-            print(f"| {name} | {seconds:.1f} | {ratio} | {peak:.2f} GiB |", flush=True)
+    groups = (shapes[shape](log, options.rows) for shape in options.shape or shapes)
+    print_ratios(groups, options.runs, options.folder / "dataset")
 
 
 if __name__ == "__main__":

@@ -75,6 +75,21 @@ def write_log(path, samples):
     return path
 
 
+def read_log(path, columns):
+    """The inverse of `write_log`."""
+
+    def cell(column, text):
+        if "max_length" in column:
+            return [entry or None for entry in text.split("|")] if text else []
+        if column["role"] in ("categorical", "keep"):
+            readers = {"timestamp": datetime.datetime.fromisoformat, "float": float, "integer": int}
+            return (readers.get(column["type"], str) if column["role"] == "keep" else str)(text) if text else None
+        return float(text)
+
+    lines = [line.split("\t") for line in path.read_text("utf-8").splitlines()[1:]]
+    return [{c["name"]: cell(c, text) for c, text in zip(columns, fields, strict=True)} for fields in lines]
+
+
 def tables_of(columns):
     return list(dict.fromkeys(column["table"] for column in columns if "table" in column))
 

@@ -1,6 +1,7 @@
 """Datasets stored by earlier releases open whole. The fixtures are generated, and must never be made again."""
 
 import math
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,10 @@ from hotset.pipeline import apply, preprocess, rebudget, verify
 from hotset.schemas import Manifest
 from hotset.trainer import ShardReader
 from tests.pipeline.audit import audit
+from tests.pipeline.invented import Stored, read_log
 
 V1 = Path(__file__).parents[2] / "fixtures/dataset-v1"
+LISTS = Path(__file__).parents[2] / "fixtures/dataset-v1-lists"
 
 
 @pytest.fixture
@@ -26,6 +29,19 @@ def test_version_1(rows, tmp_path):
     assert audit(tmp_path / "wider", rows)["train"] > audit(V1 / "dataset", rows)["train"]
     apply(V1 / "dataset", V1 / "log.tsv", tmp_path / "new", on_bad_row="skip")
     audit(tmp_path / "new", rows, train_rows=[row for row in rows[:36] if row])
+
+
+def test_version_1_with_lists_weights_kept_columns_scattered_splits_and_parents(tmp_path):
+    columns = tomllib.loads((LISTS / "schema.toml").read_text())["columns"]
+    samples = read_log(LISTS / "log.tsv", columns)
+    rebudget(LISTS / "dataset", tmp_path / "wider", hot_budget="80%")
+    apply(LISTS / "dataset", LISTS / "log.tsv", tmp_path / "new")
+    for dataset in (LISTS / "dataset", tmp_path / "wider", tmp_path / "new"):
+        assert verify(dataset) == []
+        Stored(dataset).check_samples(columns, samples)
+    again = preprocess(LISTS / "log.tsv", tmp_path / "out", extends=LISTS / "dataset", holdout=0.25, holdout_by="time")
+    assert again.id_space == again.parent_id_space
+    assert Stored(tmp_path / "out").rows("test") == Stored(LISTS / "dataset").rows("test")
 
 
 def test_the_same_log_still_gets_the_same_ids(tmp_path):

@@ -13,7 +13,7 @@ from hotset.pipeline import apply, preprocess, rebudget
 from hotset.pipeline.runtime import receipts, resources
 from hotset.pipeline.runtime.runner import Runner
 from hotset.schemas import HotsetError, storage
-from tests.pipeline import miniature
+from tests.pipeline import invented, miniature
 from tests.pipeline.runtime.test_runs import everything
 
 pytestmark = pytest.mark.usefixtures("small_tasks", "small_files")
@@ -162,6 +162,25 @@ def test_only_the_damaged_task_and_its_discarded_inputs_are_redone(narrow, tmp_p
     done = tasks_done(lambda: preprocess(out=tmp_path / "out", **narrow))
     assert {stage for stage, _ in done} == redone
     assert len([name for stage, name in done if stage in ("write", "remap")]) <= 1
+    assert everything(tmp_path / "out") == everything(tmp_path / "undisturbed")
+
+
+@pytest.mark.parametrize("stage", ["gauge", "validation key 1", "index", "recount", "remap"])
+def test_an_extension_with_lists_and_scattered_splits_resumes(stage, tmp_path):
+    """After `remap`, the loss of its file calls for the discarded index and recounts again."""
+    columns = invented.random_columns(seed=1)
+    logs = [invented.write_log(tmp_path / str(n), invented.random_samples(columns, 300, n)) for n in range(2)]
+    preprocess(logs[0], tmp_path / "old", schema=invented.write_schema(tmp_path / "schema.toml", columns))
+
+    def run(name):
+        preprocess(logs[1], tmp_path / name, extends=tmp_path / "old", holdout_by="timestamp", workers=1)
+
+    run("undisturbed")
+    stop_after("vocabulary" if stage == "remap" else stage, lambda: run("out"))
+    for path in tmp_path.glob(".out.hotset-work/scratch/*/remap.spills/0.spill"):
+        path.unlink()
+    redone = {name for name, _ in tasks_done(lambda: run("out"))}
+    assert (stage in redone, "parse" in redone) == (stage == "remap", False)
     assert everything(tmp_path / "out") == everything(tmp_path / "undisturbed")
 
 
