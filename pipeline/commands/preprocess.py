@@ -5,6 +5,7 @@ from fractions import Fraction
 from hotset.pipeline import policies
 from hotset.pipeline.commands.finished import check_same_schema, open_finished
 from hotset.pipeline.data.histograms import Histograms
+from hotset.pipeline.data.scores import UnusedLast
 from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.logs import files, sidecars
 from hotset.pipeline.logs.files import InputFile, Paths
@@ -100,7 +101,7 @@ def _limit_tables(build: Build, histograms: Histograms, max_rows: int | None) ->
     """Keep each table's most frequent values, whatever the policy."""
     if max_rows is None or max(histograms.table_rows) <= max_rows:
         return histograms
-    by_count = rank(build, histograms, scores=None, prefix="limit-")
+    by_count = rank(build, histograms, UnusedLast(histograms) if histograms.parent_id_space else None, prefix="limit-")
     limited = limit(build, by_count, max_rows)
     build.discard(histograms.spills, by_count.routed, by_count.ranges)
     return limited

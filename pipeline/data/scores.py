@@ -47,3 +47,18 @@ class Scores:
             if (fixed := self.fixed[table]) is not None:
                 scores[:-1][columns == column] = fixed
         return scores[:-1]
+
+
+@dataclass(frozen=True)
+class UnusedLast:
+    """Scores that leave the values which training uses to their counts, and put the others in their old order.
+
+    So what last week used outlives what has been unused for longer.
+    """
+
+    histograms: Histograms
+    stored = False
+
+    def of(self, partition: Partition) -> NDArray[np.float64]:
+        with self.histograms.open(partition) as spill:
+            return np.where(spill.read("counts") > 0, 0.0, spill.read("parents"))

@@ -18,7 +18,7 @@ from hotset.pipeline.data.histograms import OF_VALUES, Histograms
 from hotset.pipeline.data.merit import Merit
 from hotset.pipeline.data.partitions import Partition, sum_by_table
 from hotset.pipeline.data.ranking import Ranking
-from hotset.pipeline.data.scores import Scores
+from hotset.pipeline.data.scores import Scores, UnusedLast
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.resources import PROCESS_BYTES, THREAD_BYTES
 from hotset.pipeline.runtime.spill import Spills
@@ -37,18 +37,18 @@ class _Sorting:
     """`merged` holds each partition's scores, from when it draws until it routes."""
 
     histograms: Histograms
-    scores: Scores | None
+    scores: Scores | UnusedLast | None
     merged: Spills
     routed: Spills
 
 
-def rank(build: Build, histograms: Histograms, scores: Scores | None, prefix: str = "") -> Ranking:
+def rank(build: Build, histograms: Histograms, scores: Scores | UnusedLast | None, prefix: str = "") -> Ranking:
     """It uses up `scores`, whose spills go as soon as they are merged. `prefix` tells a build's rankings apart."""
     exchange = histograms.exchange
     sorting = _Sorting(histograms, scores, build.spills(f"{prefix}draw"), build.spills(f"{prefix}route"))
     stride = max(build.geometry.range_rows // _DRAWS_PER_RANGE, 1)
     drawn = build.map(sorting.merged.step, _draw, (sorting, stride), exchange.partitions, weights=exchange.weights)
-    if scores:
+    if isinstance(scores, Scores):
         build.discard(scores.spills)
     bounds = _bounds_of_ranges(build, histograms, drawn, stride)
 

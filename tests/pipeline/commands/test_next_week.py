@@ -76,8 +76,10 @@ def test_max_table_rows_first_drops_what_the_new_log_lacks(weeks, tmp_path):
     preprocess(weeks / "log", tmp_path / "out", extends=weeks / "old", max_table_rows=used + 7)
     new = Stored(tmp_path / "out")
     assert counts.keys() <= new.ids.keys()
-    assert new.vocabulary[table]["count"][2:].count(0) == 5
-    check_parents(new, Stored(weeks / "old"))
+    old = Stored(weeks / "old")
+    unused = [key for key in old.ids if key[0] == table and key not in counts]
+    assert {key for key in new.ids if key[0] == table} - counts.keys() == set(unused[:5])
+    check_parents(new, old)
     assert verify(tmp_path / "out") == []
 
 
