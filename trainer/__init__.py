@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from hotset.trainer.embedding.layer import HotEmbedding
     from hotset.trainer.fitting import fit
     from hotset.trainer.loading import ShardDataset
-    from hotset.trainer.predicting import predict, save_tables
+    from hotset.trainer.predicting import evaluate, load_model, predict, save_tables
     from hotset.trainer.skipping.skipper import Skipper
 
 __all__ = [
@@ -29,7 +29,9 @@ __all__ = [
     "ShardReader",
     "Skipper",
     "Skipping",
+    "evaluate",
     "fit",
+    "load_model",
     "predict",
     "save_tables",
     "to_dlrm",
@@ -41,7 +43,9 @@ _HOMES = {
     "HotEmbedding": "embedding.layer",
     "ShardDataset": "loading",
     "Skipper": "skipping.skipper",
+    "evaluate": "predicting",
     "fit": "fitting",
+    "load_model": "predicting",
     "predict": "predicting",
     "save_tables": "predicting",
     "to_dlrm": "adapters",

@@ -1,5 +1,6 @@
 """The `hotset-train` command. It only parses and prints; torch is imported once a command needs it."""
 
+import json
 import os
 import sys
 from typing import Annotated, Any
@@ -7,13 +8,13 @@ from typing import Annotated, Any
 import typer
 
 from hotset import trainer
-from hotset.schemas import HotsetError
+from hotset.schemas import HotsetError, SettingsError
 from hotset.schemas.errors import printable
 from hotset.trainer import settings
 from hotset.trainer.settings import Settings, Skipping
 
 app = typer.Typer(
-    help="Train DLRM on a hotset dataset.",
+    help="Train a DLRM or a TBSM on a hotset dataset.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -21,6 +22,7 @@ app = typer.Typer(
 
 Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="A folder or URL made by `hotset preprocess`.")]
 RunFolder = Annotated[str, typer.Argument(metavar="RUN", help="A folder made by `hotset-train fit`.")]
+Split = Annotated[str, typer.Option(help="train, validation or test.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 
 
@@ -34,20 +36,29 @@ def fit(
     out: Annotated[str, typer.Option(metavar="RUN", help="The folder for the checkpoint, log and metrics.")],
     resume: Annotated[bool, typer.Option("--resume", help="Go on from RUN's checkpoint.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in RUN.")] = False,
+    warm_start: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Start from a run on this dataset, or on the one that it extends.")
+    ] = None,
+    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Chart each check in RUN/tensorboard.")] = False,
     checkpoint_seconds: Annotated[
         float | None,
         typer.Option(min=0, help="Least time between checkpoints.", show_default="by their cost"),
     ] = None,
     checks: Annotated[
-        int, typer.Option(help="Stops in an epoch to log, measure staleness and checkpoint.")
+        int, typer.Option(help="Stops in an epoch to validate, measure staleness and checkpoint.")
     ] = Settings.checks,
-    model: Annotated[str, _option("Model", "The DLRM's shape.", settings.PRESETS)] = Settings.model,
+    model: Annotated[str, _option("Model", "TBSM, or a shape of DLRM.", settings.PRESETS)] = Settings.model,
     embedding_dim: Annotated[int | None, _option("Model", "Overrides the shape's.")] = None,
+    bottom: Annotated[str | None, _option("Model", "The bottom MLP's hidden widths, such as 512,256.")] = None,
+    top: Annotated[str | None, _option("Model", "The top MLP's hidden widths.")] = None,
     layer_norm: Annotated[bool, _option("Model", "LayerNorm before the interaction.")] = False,
     optimizer: Annotated[str, _option("Learning", "For all weights.", settings.LEARNING_RATES)] = Settings.optimizer,
     lr: Annotated[float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, sgd 0.3")] = None,
     batch_size: Annotated[int, _option("Learning", "Samples in a step, for each rank.")] = Settings.batch_size,
     epochs: Annotated[int, _option("Learning", "In all, those before a --resume included.")] = Settings.epochs,
+    patience: Annotated[
+        int | None, _option("Learning", "Stop after so many checks without a better loss, and keep the best weights.")
+    ] = None,
     seed: Annotated[int, _option("Learning", "For the first weights, shuffling and skipping.")] = Settings.seed,
     order: Annotated[
         str | None,
@@ -71,7 +82,7 @@ def fit(
     compile: Annotated[bool, _option("Hardware", "Run the model through torch.compile.")] = False,
     staging_rows: Annotated[int, _option("Hardware", "Cold rows on the device at once.")] = Settings.staging_rows,
 ) -> None:
-    """Train a DLRM, and evaluate it on the held-out splits."""
+    """Train a model, and evaluate it on the held-out splits."""
     skipping = Skipping(
         mode=skip or Settings(placement=placement).skipping.mode,
         share=skip_share,
@@ -83,6 +94,8 @@ def fit(
     chosen = Settings(
         model=model,
         embedding_dim=embedding_dim,
+        bottom=_widths("--bottom", bottom),
+        top=_widths("--top", top),
         layer_norm=layer_norm,
         optimizer=optimizer,
         lr=lr,
@@ -92,6 +105,7 @@ def fit(
         order=order,
         skip=skipping,
         checks=checks,
+        patience=patience,
         placement=placement,
         device=device,
         precision=precision,
@@ -106,6 +120,8 @@ def fit(
         resume=resume,
         overwrite=overwrite,
         checkpoint_seconds=checkpoint_seconds,
+        warm_start=warm_start,
+        tensorboard=tensorboard,
         progress=True,
     )
     if os.environ.get("RANK", "0") == "0":
@@ -116,13 +132,19 @@ def fit(
 def predict(
     run: RunFolder,
     dataset: Dataset,
-    out: Annotated[str, typer.Option(metavar="FILE.parquet", help="Gets the columns row and probability.")],
-    split: Annotated[str, typer.Option(help="train, validation or test.")] = "test",
+    out: Annotated[str, typer.Option(metavar="FILE.parquet", help="Gets row, probability and any kept columns.")],
+    split: Split = "test",
     device: Device = "auto",
 ) -> None:
     """Score a split, labelled or not."""
     samples = trainer.predict(run, dataset, out, split=split, device=device)
     print(f"Wrote {samples:,} predictions to {printable(out)}")
+
+
+@app.command()
+def evaluate(run: RunFolder, dataset: Dataset, split: Split = "test", device: Device = "auto") -> None:
+    """Print a split's metrics as JSON, as metrics.json holds them."""
+    print(json.dumps(trainer.evaluate(run, dataset, split=split, device=device), indent=1))
 
 
 @app.command()
@@ -132,6 +154,16 @@ def tables(
 ) -> None:
     """Save the trained embedding tables as plain NumPy files."""
     print(f"Wrote {len(trainer.save_tables(run, out))} tables to {printable(out)}")
+
+
+def _widths(name: str, text: str | None) -> tuple[int, ...] | None:
+    """An empty text is no hidden layer."""
+    if text is None:
+        return None
+    widths = [width.strip() for width in text.split(",")] if text else []
+    if not all(width.isdecimal() and int(width) for width in widths):
+        raise SettingsError(f"{name} is {text!r}, but must be widths of at least 1 with commas, such as 512,256.")
+    return tuple(map(int, widths))
 
 
 def _summary(metrics: dict[str, Any], out: str) -> str:
@@ -148,6 +180,11 @@ def _summary(metrics: dict[str, Any], out: str) -> str:
                 lines.append(f"{title:<11}{part['samples']:>12,}{figures}")
     if len(lines) > 1:
         lines.insert(1, f"{'samples':>23}" + "".join(f"{name.replace('_', ' '):>13}" for name in names))
+    if best := metrics["best"]:
+        lines.append(
+            f"These are the run's best weights, from step {best['step']:,} of epoch {best['epoch'] + 1}. "
+            f"Checks since then: {best['checks_since']}."
+        )
     return "\n".join([*lines, f"The checkpoint, log.jsonl and metrics.json are in {printable(out)}"])
 
 

@@ -12,9 +12,10 @@ from hotset.trainer.errors import RunError
 from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings
 from hotset.trainer.training import checkpoint, summary
-from hotset.trainer.training.journal import Journal, claimed, unfinished_overwrite
+from hotset.trainer.training import warm_start as warm_starts
+from hotset.trainer.training.journal import Journal, claimed, require_tensorboard, unfinished_overwrite
 from hotset.trainer.training.loop import Loop, start_of
-from hotset.trainer.training.metrics import Probe
+from hotset.trainer.training.patience import Patience
 from hotset.trainer.training.ranks import Ranks, joined, launched
 from hotset.trainer.training.state import TrainingState, check_resumable
 
@@ -27,12 +28,15 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     checkpoint_seconds: float | None = None,
+    warm_start: storage.PathLike | None = None,
+    tensorboard: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Train a DLRM into the folder `out`, and return what its metrics.json holds. Works under torchrun.
+    """Train a model into the folder `out`, and return what its metrics.json holds. Works under torchrun.
 
     A checkpoint is written at the end, and at the first check `checkpoint_seconds` after the last one. The
-    default spacing gives checkpoints about a tenth of the time at most.
+    default spacing gives checkpoints about a tenth of the time at most. `warm_start` is another run, whose weights
+    are the first ones unless there is a checkpoint to resume.
     """
     settings = (settings or Settings()).resolved()
     folder = checkpoint.local_folder(out)
@@ -42,25 +46,36 @@ def fit(
         raise SettingsError("--resume and --overwrite are at odds: pass one of them.")
     if processes > 1 and settings.placement not in ("staged", "resident"):
         raise SettingsError(f"--placement {settings.placement} runs in one process. Use staged or resident.")
+    source = None if warm_start is None else checkpoint.local_folder(warm_start)
+    if source and source.resolve() == folder.resolve():
+        raise SettingsError(f"--warm-start and --out are both {out}. Choose another --out, or go on with --resume.")
+    if tensorboard:
+        require_tensorboard()
     device = devices.choose(settings.device, local_rank)
     with contextlib.ExitStack() as stack:
         stack.enter_context(devices.selected(device, settings.precision))
         ranks = stack.enter_context(joined(device))
         reader = _training_reader(dataset, settings, ranks)
+        start = start_of(reader, settings, source)
         if ranks.rank == 0:
             stack.enter_context(claimed(folder, resume=resume, overwrite=overwrite))
-        journal = Journal(None if ranks.rank else folder, progress=progress)
-        saved = _checkpoint_to_resume(folder, reader, settings, journal) if resume else None
+        journal = Journal(None if ranks.rank else folder, progress=progress, tensorboard=tensorboard)
+        saved = _checkpoint_to_resume(folder, start, journal) if resume else None
         if saved:
             saved.check_dataset(reader.manifest, folder)
             check_resumable(saved, folder, settings, ranks)
+        warm = warm_starts.prepare(source, dataset, reader.manifest, settings) if source and not saved else None
 
         state = TrainingState(folder, reader, settings, device, ranks, journal)
+        patience = Patience(state, dataset)
         if saved:
+            patience.resume(saved)
             state.resume(saved, journal)
+        if warm:
+            state.warm_start(warm)
         if any(theirs != state.position for theirs in ranks.gather(state.position)):
             raise RunError(f"The ranks see different checkpoints in {folder}. It must be on shared storage.")
-        Loop(state, Probe(dataset, reader.manifest, ranks), journal, checkpoint_seconds).train(afresh=not saved)
+        Loop(state, dataset, patience, journal, checkpoint_seconds).train(start, afresh=not saved)
         return summary.conclude(state, dataset, journal)
 
 
@@ -72,9 +87,12 @@ def _training_reader(dataset: storage.PathLike, settings: Settings, ranks: Ranks
         rank=ranks.rank,
         world_size=ranks.size,
         order="mixed" if settings.order == "mixed" else "interleaved",
+        kept=False,
     )
     if not reader.manifest.labelled:
         raise DatasetError(f"{dataset} has no labels to train on. `hotset-train predict` can score it.")
+    if settings.patience and not reader.manifest.shards_of("validation"):
+        raise SettingsError(f"--patience stops by the validation loss, but {dataset} has no validation samples.")
     # A missing or cut-off shard should stop the run now, and not hours into it.
     location = storage.locate(dataset)
     sizes = storage.list_files(location)
@@ -85,14 +103,12 @@ def _training_reader(dataset: storage.PathLike, settings: Settings, ranks: Ranks
     return reader
 
 
-def _checkpoint_to_resume(
-    folder: Path, reader: ShardReader, settings: Settings, journal: Journal
-) -> checkpoint.Checkpoint | None:
+def _checkpoint_to_resume(folder: Path, start: dict[str, Any], journal: Journal) -> checkpoint.Checkpoint | None:
     if not (folder / checkpoint.INDEX).exists():
         journal.note(f"{folder} holds no checkpoint yet, so training starts at the beginning.")
         return None
     if (begun := unfinished_overwrite(folder)) is not None:
-        if all(begun.get(name) == value for name, value in start_of(reader, settings).items()):
+        if all(begun.get(name) == value for name, value in start.items()):
             journal.note("The --overwrite with these options left no checkpoint, so it starts at the beginning.")
             return None
         journal.note("An --overwrite with other options or data left no checkpoint. This resumes the run before it.")

@@ -1,10 +1,12 @@
 """The options of a run, checked when built. Nothing here needs torch."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from hotset.schemas import SettingsError
+from hotset.schemas import SettingsError, records
 
 PLACEMENTS = ("staged", "fae", "hybrid", "resident")
 ORDERS = ("mixed", "interleaved", "adaptive")
@@ -18,12 +20,23 @@ LEARNING_RATES = {"adagrad": 0.01, "sgd": 0.3}
 
 @dataclass(frozen=True)
 class Shape:
-    """All that makes a DLRM besides its dataset: the embedding size, and the hidden layers of its two MLPs."""
+    """All that makes a model besides its dataset. `bottom` and `top` are the hidden layers of those MLPs."""
 
     dim: int
     bottom: tuple[int, ...]
     top: tuple[int, ...]
     layer_norm: bool = False
+    architecture: str = "dlrm"
+
+    def options(self) -> dict[str, object]:
+        """By the names that a user knows."""
+        return {
+            "the architecture": self.architecture,
+            "--embedding-dim": self.dim,
+            "--bottom": ",".join(map(str, self.bottom)) or "''",
+            "--top": ",".join(map(str, self.top)) or "''",
+            "--layer-norm": self.layer_norm,
+        }
 
 
 PRESETS = {
@@ -31,6 +44,7 @@ PRESETS = {
     "terabyte": Shape(64, (512, 256), (512, 512, 256)),
     "avazu": Shape(16, (512, 256, 64), (512, 256)),
     "small": Shape(16, (64,), (64,)),
+    "tbsm": Shape(16, (), (60,), architecture="tbsm"),
 }
 
 
@@ -64,6 +78,8 @@ class Settings:
 
     model: str = "kaggle"
     embedding_dim: int | None = None
+    bottom: tuple[int, ...] | None = None
+    top: tuple[int, ...] | None = None
     layer_norm: bool = False
     optimizer: str = "adagrad"
     lr: float | None = None
@@ -73,6 +89,7 @@ class Settings:
     order: str | None = None
     skip: Skipping | None = None
     checks: int = 10
+    patience: int | None = None
 
     # On the same batches these change the result only by rounding.
     placement: str = "staged"
@@ -89,10 +106,14 @@ class Settings:
         one_of("--placement", self.placement, PLACEMENTS)
         one_of("--precision", self.precision, PRECISIONS)
         one_of("--kernels", self.kernels, KERNELS)
-        counts = ("embedding_dim", "batch_size", "epochs", "checks", "staging_rows")
+        counts = ("embedding_dim", "batch_size", "epochs", "checks", "patience", "staging_rows")
         at_least(1, **{flag(name): getattr(self, name) for name in counts})
         at_least(0, **{"--seed": self.seed})
         learning_rate(self.optimizer, self.lr)
+        for name in ("bottom", "top"):
+            _check_widths(flag(name), getattr(self, name))
+        if self.layer_norm and self.shape.architecture == "tbsm":
+            raise SettingsError("--layer-norm is for the DLRM. --model tbsm scales each event to length 1 itself.")
         if self.placement == "fae" and self.order == "mixed":
             raise SettingsError("--placement fae needs pure batches: use --order interleaved or adaptive.")
         if self.placement == "hybrid" and self.skipping.active:
@@ -118,7 +139,24 @@ class Settings:
     @property
     def shape(self) -> Shape:
         preset = PRESETS[self.model]
-        return replace(preset, dim=self.embedding_dim or preset.dim, layer_norm=self.layer_norm)
+        return replace(
+            preset,
+            dim=self.embedding_dim or preset.dim,
+            bottom=preset.bottom if self.bottom is None else tuple(self.bottom),
+            top=preset.top if self.top is None else tuple(self.top),
+            layer_norm=self.layer_norm,
+        )
+
+
+def _check_widths(name: str, widths: object) -> None:
+    fit = isinstance(widths, tuple | list) and all(isinstance(width, int) and width >= 1 for width in widths)
+    if widths is not None and not fit:
+        raise SettingsError(f"{name} is {widths!r}, but must be a tuple of widths, each at least 1.")
+
+
+def as_json(settings: Settings) -> dict[str, Any]:
+    """As they come back from a JSON file, which has no tuples."""
+    return dict(json.loads(records.dumps(settings)))
 
 
 def learning_rate(optimizer: str, lr: float | None) -> float:

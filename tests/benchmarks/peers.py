@@ -11,7 +11,8 @@ from torch import nn
 
 from hotset.trainer import ShardReader, to_torchrec, torchrec_tables
 from hotset.trainer import device as devices
-from hotset.trainer.models.dlrm import build
+from hotset.trainer.models.choice import build
+from hotset.trainer.reader.columns import Columns
 from hotset.trainer.settings import learning_rate
 
 WARM_UP_STEPS = 10
@@ -28,14 +29,14 @@ def textbook(dataset, settings):
     )
     for bag in bags:
         nn.init.uniform_(bag.weight, -(bag.num_embeddings**-0.5), bag.num_embeddings**-0.5)
-    dlrm = build(manifest, settings.shape).to(device)
+    dlrm = build(Columns.of(manifest), settings.shape).to(device)
     groups = [{"params": bags.parameters()}, {"params": dlrm.parameters()}]
     optimizer = OPTIMIZERS[settings.optimizer](groups, lr=learning_rate(settings.optimizer, settings.lr))
 
     def loss_of(batch):
         ids = torch.from_numpy(batch.ids.T.copy()).long()
         vectors = torch.stack([bag(ids[t, :, None]) for t, bag in enumerate(bags)], dim=1)
-        logits = dlrm(torch.from_numpy(batch.dense).to(device), vectors.to(device))
+        logits = dlrm(torch.from_numpy(batch.dense).to(device), vectors.to(device), lengths_bl=None)
         return nn.functional.binary_cross_entropy_with_logits(logits, torch.from_numpy(batch.labels).to(device))
 
     with torch.sparse.check_sparse_tensor_invariants(False):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.trainer.generated import write_dataset
+from tests.trainer.generated import WITH_LISTS, write_dataset
 from tests.trainer.stand_in import standing_in
 
 
@@ -15,6 +15,12 @@ def dataset(tmp_path_factory):
 def short_dataset(tmp_path_factory):
     """The same tables and 300 samples, for the stand-in, which is slow."""
     return write_dataset(tmp_path_factory.mktemp("short"), train=300, validation=40, test=40)
+
+
+@pytest.fixture(scope="session")
+def list_dataset(tmp_path_factory):
+    """1,000 training samples with lists that share tables with id columns, weights, and kept columns."""
+    return write_dataset(tmp_path_factory.mktemp("lists"), train=1000, part_samples=400, hot_share=0.85, **WITH_LISTS)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

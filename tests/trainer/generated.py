@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hotset.schemas import Manifest
+from hotset.schemas import Manifest, layout
 from hotset.schemas.manifest import Column, Split, Table
-from hotset.schemas.shards import ShardWriter
+from hotset.schemas.shards import ShardWriter, as_lists, type_of
 
 KAGGLE_TABLE_ROWS = (
     *(1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194),
@@ -43,6 +43,34 @@ def draw(rng, samples, table_rows, hot_rows, dense_columns, hot_share):
     return labels, dense, ids
 
 
+def draw_lists(rng, cold, rows, hot_rows, max_length):
+    """Lists of any length from none to the longest. Only those of `cold` samples have cold ids."""
+    lengths = rng.integers(max_length + 1, size=len(cold))
+    limits = np.where(np.repeat(cold, lengths), rows, hot_rows)
+    return as_lists(((limits + 1.0) ** rng.random(len(limits)) - 1).astype(np.int32), lengths)
+
+
+def all_below(lists, limit):
+    entries = np.concatenate([[0], np.cumsum(lists.values.to_numpy() >= limit)])
+    return np.diff(entries[lists.offsets.to_numpy()]) == 0
+
+
+KEPT = (
+    Column("request", "keep", "string"),
+    Column("visit", "keep", "int64"),
+    Column("price", "keep", "float64"),
+    Column("time", "keep", layout.TIMESTAMP),
+)
+WITH_LISTS = {"lists": {"seen": (2, 5), "tags": (1, 3)}, "weighted": True, "kept": True}
+"""Options for a dataset that has all kinds of column. Each list shares its table with an id column."""
+
+
+def kept_of(rows):
+    missing = rows % 7 == 3
+    values = ([f"r{row}" for row in rows], rows << 33, rows / 8, rows.astype("datetime64[s]").astype("datetime64[us]"))
+    return [pa.array(kept, type_of(column), mask=missing) for kept, column in zip(values, KEPT, strict=True)]
+
+
 def write_dataset(
     folder,
     *,
@@ -58,15 +86,28 @@ def write_dataset(
     group_samples=256,
     labelled=True,
     seed=0,
+    singles=None,
+    lists=None,
+    weighted=False,
+    kept=False,
 ):
-    """`split_by` cuts the same samples by other hot rows than they were drawn for, as a new budget would."""
+    """`split_by` cuts the same samples by other hot rows than they were drawn for, as a new budget would.
+
+    `singles` are the tables that have an id column, by number: all, by default. `lists` has each list column's
+    table and max_length.
+    """
+    singles = list(range(len(table_rows)) if singles is None else singles)
+    lists = lists or {}
     split_by = split_by or hot_rows
     tables = tuple(Table(f"C{t + 1}", rows, split_by[t]) for t, rows in enumerate(table_rows))
     columns = (
         Column("row", "row", "int64"),
         *([Column("label", "label", "int8")] if labelled else []),
         *(Column(f"I{d + 1}", "dense", "float32", transform="log1p") for d in range(dense_columns)),
-        *(Column(table.name, "id", "int32", table=table.name) for table in tables),
+        *(Column(tables[t].name, "id", "int32", table=tables[t].name) for t in singles),
+        *(Column(name, "list", layout.ID_LIST, table=tables[t].name, max_length=n) for name, (t, n) in lists.items()),
+        *([Column("importance", "weight", "float32")] if weighted else []),
+        *(KEPT if kept else ()),
     )
     rng, shards, splits, first = np.random.default_rng(seed), [], {}, 0
     for split, samples in {"train": train, "validation": validation, "test": test}.items():
@@ -78,13 +119,21 @@ def write_dataset(
             for low in range(start, end, group_samples):
                 rows = first + np.arange(low, min(low + group_samples, end))
                 labels, dense, ids = draw(rng, len(rows), table_rows, hot_rows, dense_columns, hot_share)
-                is_hot = (ids < np.array(split_by)[:, None]).all(0)
-                arrays = [rows, *([labels] if labelled else []), *dense, *ids]
-                writers["hot"].append([array[is_hot] for array in arrays])
-                writers["cold"].append([array[~is_hot] for array in arrays])
+                is_hot = (ids < np.array(split_by)[:, None])[singles].all(0)
+                arrays = [rows, *([labels] if labelled else []), *dense, *ids[singles]]
+                for t, max_length in lists.values():
+                    cold = rng.random(len(rows)) >= hot_share
+                    arrays.append(draw_lists(rng, cold, table_rows[t], hot_rows[t], max_length))
+                    is_hot &= all_below(arrays[-1], split_by[t])
+                arrays += [(rows % 5 / 2).astype(np.float32)] if weighted else []
+                arrays += kept_of(rows) if kept else []
+                for kind, chosen in (("hot", is_hot), ("cold", ~is_hot)):
+                    writers[kind].append([array.take(np.flatnonzero(chosen)) for array in arrays])
             shards += [w.save(str(folder), split, kind, part) for kind, w in writers.items() if w.samples]
         first += samples
+    features = {"lists": lists, "shared_tables": lists, "kept": kept, "weights": weighted}
     Manifest(
+        requires=tuple(feature for feature, used in features.items() if used),
         columns=columns,
         tables=tables,
         id_space=hashlib.sha256(repr(tuple(table_rows)).encode()).hexdigest(),

@@ -12,7 +12,8 @@ from torch import nn
 
 from hotset.schemas import Manifest
 from hotset.trainer import HotEmbedding, Settings, ShardReader, Skipping, fit
-from hotset.trainer.models.dlrm import build
+from hotset.trainer.models.choice import build
+from hotset.trainer.reader.columns import Columns
 from hotset.trainer.settings import learning_rate
 from hotset.trainer.training import checkpoint
 
@@ -63,15 +64,53 @@ def plain_logits(dlrm, dense, vectors):
     return dlrm.top(torch.cat([bottom, products], dim=1))[:, 0]
 
 
+def plain_mean(table, lists):
+    bag = nn.EmbeddingBag(*table.weight.shape, mode="mean", device="meta")
+    bag.weight = table.weight
+    offsets = np.cumsum(lists.lengths) - lists.lengths
+    return bag(torch.tensor(lists.values).long(), torch.tensor(offsets).long())
+
+
+def plain_dlrm(dlrm, columns, tables, batch):
+    vectors = [tables[table](torch.from_numpy(batch.ids[:, c])) for c, table in enumerate(columns.ids.values())]
+    vectors += [plain_mean(tables[column.table], batch.lists[name]) for name, column in columns.lists.items()]
+    return plain_logits(dlrm, torch.from_numpy(batch.dense), torch.stack(vectors, dim=1))
+
+
+def plain_tbsm(tbsm, columns, tables, batch):
+    """One sample and one event at a time, with no padding."""
+    history = max(columns.max_lengths)
+    listed = [column.table for column in columns.lists.values()]
+    logits = []
+    for sample in (batch[i : i + 1] for i in range(len(batch))):
+        single = {table: tables[table].weight[sample.ids[0, c]] for c, table in enumerate(columns.ids.values())}
+        lists = [tables[c.table](torch.tensor(sample.lists[name].values)) for name, c in columns.lists.items()]
+        events = []
+        for age in range(max(map(len, lists)) + 1):
+            own = [vectors[-age] if 0 < age <= len(vectors) else torch.zeros(vectors.shape[1]) for vectors in lists]
+            own = own if age else [single[table] for table in listed]
+            bottom = tbsm.bottom(torch.tensor([1 - age / (history + 1), *sample.dense[0].tolist()]))
+            vectors = [bottom, *own, *(vector for table, vector in single.items() if table not in listed)]
+            products = [later @ earlier for i, later in enumerate(vectors) for earlier in vectors[:i]]
+            event = tbsm.event(torch.cat([bottom, torch.stack(products), *own]))
+            events.append(event / event.norm())
+        target, *past = events
+        scores = [(tbsm.metric @ event) @ (tbsm.metric @ target) for event in past]
+        weights = tbsm.attention(torch.stack([torch.zeros(())] * (history - len(past)) + scores[::-1])).sigmoid()
+        context = sum((weights[-age] * event for age, event in enumerate(past, start=1)), torch.zeros_like(target))
+        logits.append(tbsm.top(torch.cat([context, target])))
+    return torch.cat(logits)
+
+
 def train_plainly(manifest, settings, batches, world_size=1):
-    """From the trainer's first weights, with `nn.Embedding` and `torch.optim`."""
+    """From the trainer's first weights, with `nn.Embedding`, `nn.EmbeddingBag` and `torch.optim`."""
     tables = plain_tables(HotEmbedding(manifest, dim=settings.shape.dim, seed=settings.seed, device="cpu"))
-    dlrm = build(manifest, settings.shape, settings.seed)
-    optimizer = plain_optimizer(settings.optimizer, [*tables.parameters(), *dlrm.parameters()], settings.lr)
-    names = [table.name for table in manifest.tables]
-    by_column = [tables[names.index(column.table)] for column in manifest.columns if column.role == "id"]
+    columns = Columns.of(manifest)
+    model = build(columns, settings.shape, settings.seed)
+    optimizer = plain_optimizer(settings.optimizer, [*tables.parameters(), *model.parameters()], settings.lr)
+    by_name = {table.name: rows for table, rows in zip(manifest.tables, tables, strict=True)}
     for batch in batches:
-        logits = plain_logits(dlrm, torch.from_numpy(batch.dense), plain_lookup(by_column, batch.ids))
+        logits = (plain_tbsm if settings.model == "tbsm" else plain_dlrm)(model, columns, by_name, batch)
         weights = None if batch.weights is None else torch.from_numpy(batch.weights)
         losses = nn.functional.binary_cross_entropy_with_logits(
             logits, torch.from_numpy(batch.labels), weights, reduction="none"
@@ -80,11 +119,11 @@ def train_plainly(manifest, settings, batches, world_size=1):
         (losses.sum() / (settings.batch_size * world_size)).backward()
         optimizer.step()
     rows = {f"rows/{t}/0": table.weight.detach() for t, table in enumerate(tables)}
-    return {**rows, **{f"model/{name}": tensor for name, tensor in dlrm.state_dict().items()}}
+    return {**rows, **{f"model/{name}": tensor for name, tensor in model.state_dict().items()}}
 
 
 def tensors_of(run):
-    return dict(checkpoint.read_tensors(run, checkpoint.read_index(run)))
+    return dict(checkpoint.read_tensors(run, checkpoint.read_index(run).files))
 
 
 def weights_of(run):
@@ -101,8 +140,17 @@ def assert_same_to_rounding(found, expected):
     torch.testing.assert_close(found, expected, rtol=0, atol=2e-5)
 
 
+def as_python(lists):
+    return [ids.tolist() for ids in np.split(lists.values, np.cumsum(lists.lengths))[:-1]]
+
+
+def contents_of(batch):
+    lists = {name: as_python(lists) for name, lists in batch.lists.items()}
+    return {**vars(batch), "lists": lists, "kept": {name: kept.to_pylist() for name, kept in batch.kept.items()}}
+
+
 def assert_same_batches(found, expected):
-    np.testing.assert_equal([vars(batch) for batch in found], [vars(batch) for batch in expected])
+    np.testing.assert_equal(list(map(contents_of, found)), list(map(contents_of, expected)))
 
 
 def epochs_of(dataset, settings):

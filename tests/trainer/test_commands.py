@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from hotset.schemas import HotsetError, Manifest
-from hotset.trainer import cli, torchrec_tables
+from hotset.schemas import HotsetError, Manifest, SettingsError
+from hotset.trainer import Settings, cli, load_model, torchrec_tables
 from hotset.trainer.training.metrics import summarise
 from tests.trainer.generated import read_split, write_dataset
 
@@ -44,13 +44,40 @@ def test_fit_predict_and_tables(command, dataset, tmp_path):
     right = np.where(test["label"].to_numpy(), scores["probability"], 1 - scores["probability"].to_numpy())
     assert -np.log(right).mean() == pytest.approx(metrics["test"]["log_loss"], abs=1e-4)
 
+    code, out, _ = command("evaluate", tmp_path, dataset, "--split", "validation")
+    assert (code, json.loads(out)) == (0, metrics["validation"])
+    assert "has no tset samples" in command("evaluate", tmp_path, dataset, "--split", "tset")[2]
+
     unlabelled = write_dataset(tmp_path / "unlabelled", labelled=False)
     assert command("predict", tmp_path, unlabelled, "--out", tmp_path / "scores.parquet")[0] == 0
     assert pq.read_table(tmp_path / "scores.parquet").equals(scores)
     assert "no labels to train on" in command("fit", unlabelled, "--out", tmp_path / "other")[2]
+    assert "no labels to evaluate" in command("evaluate", tmp_path, unlabelled)[2]
 
     assert command("tables", tmp_path, "--out", tmp_path / "tables")[0] == 0
     assert np.load(tmp_path / "tables" / "C2.npy").shape == (40, 16)
+
+
+def test_the_layers_have_the_widths_that_are_asked_for(command, short_dataset, tmp_path):
+    assert command("fit", short_dataset, "--out", tmp_path, "--bottom", "", "--top", "7, 5")[0] == 0
+    shapes = [tuple(weight.shape) for weight in load_model(tmp_path).model.parameters() if weight.ndim == 2]
+    assert shapes == [(16, 2), (7, 22), (5, 7), (1, 5)]
+    err = command("fit", short_dataset, "--out", tmp_path, "--bottom", "", "--top", "7", "--resume")[2]
+    assert "--top 7,5, not 7." in err
+    with pytest.raises(SettingsError, match="must be a tuple of widths"):
+        Settings(top="512,256")
+
+
+def test_predictions_carry_the_kept_columns_and_metrics_the_weights(command, list_dataset, tmp_path):
+    assert command("fit", list_dataset, "--out", tmp_path, *SMALL)[0] == 0
+    assert command("predict", tmp_path, list_dataset, "--out", tmp_path / "scores.parquet")[0] == 0
+    scores = pq.read_table(tmp_path / "scores.parquet")
+    test = read_split(list_dataset, "test")
+    assert scores.drop_columns("probability").equals(test.select(["row", "request", "visit", "price", "time"]))
+    right = np.where(test["label"].to_numpy(), scores["probability"], 1 - scores["probability"].to_numpy())
+    found = json.loads((tmp_path / "metrics.json").read_text())["test"]["log_loss"]
+    assert found == pytest.approx(np.average(-np.log(right), weights=test["importance"]), abs=1e-5)
+    assert found != pytest.approx(-np.log(right).mean(), abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -62,9 +89,15 @@ def test_fit_predict_and_tables(command, dataset, tmp_path):
         ("--skip-share 1", "below 1"),
         ("--skip-share -0.1", "at least 0"),
         ("--skip-share nan", "at least 0"),
-        ("--skip-alpha 4", "only 3 tables"),
+        ("--skip-alpha 4", "only 3 id and list columns"),
         ("--kernels fast", "one of: auto, fused, plain"),
         ("--batch-size 10000000000", "A step at --batch-size 10000000000 needs over"),
+        ("--model tbsm", "the dataset has no list column"),
+        ("--model tbsm --layer-norm", "--layer-norm is for the DLRM"),
+        ("--top 64,,8", "--top is '64,,8', but must be widths"),
+        ("--bottom 0", "--bottom is '0', but must be widths"),
+        ("--patience 0", "--patience is 0"),
+        ("--warm-start /nowhere", "/nowhere holds no checkpoint"),
         ("--lr 0", "above 0"),
         ("--epochs 0", "--epochs is 0"),
         ("--resume --overwrite", "at odds"),
@@ -123,17 +156,27 @@ def test_a_missing_torchrec_is_named(dataset, monkeypatch):
         torchrec_tables(Manifest.load(dataset))
 
 
+@pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("decimals", [0, 1, 6], ids=["many ties", "some ties", "no ties"])
-def test_metrics_agree_with_scikit_learn(decimals):
+def test_metrics_agree_with_scikit_learn(decimals, weighted):
     reference = pytest.importorskip("sklearn.metrics")
     rng = np.random.default_rng(decimals)
     clicks = rng.random(5000) < 0.25
     logits = (rng.normal(size=5000) + clicks - 1).round(decimals).astype(np.float32)
-    probabilities, found = 1 / (1 + np.exp(-logits.astype(float))), summarise(logits, clicks)
-    assert found["auc"] == pytest.approx(reference.roc_auc_score(clicks, logits), abs=1e-12)
-    assert found["log_loss"] == pytest.approx(reference.log_loss(clicks, probabilities))
-    assert found["accuracy"] == reference.accuracy_score(clicks, probabilities > 0.5)
-    assert found["calibration"] == pytest.approx(probabilities.mean() / clicks.mean())
+    weights = (rng.integers(40, size=5000) / 8).astype(np.float32) if weighted else None
+    probabilities = 1 / (1 + np.exp(-logits.astype(float)))
+    found = summarise(logits, clicks, weights)
+    options = {"sample_weight": weights.astype(float) if weighted else None}
+    assert found["auc"] == pytest.approx(reference.roc_auc_score(clicks, logits, **options), abs=1e-12)
+    assert found["log_loss"] == pytest.approx(reference.log_loss(clicks, probabilities, **options))
+    assert found["accuracy"] == pytest.approx(reference.accuracy_score(clicks, probabilities > 0.5, **options))
+    predicted, real = np.average([probabilities, clicks], axis=1, weights=weights)
+    assert found["calibration"] == pytest.approx(predicted / real)
+
+
+def test_samples_of_no_weight_define_no_figure():
+    found = summarise(np.zeros(2, np.float32), np.array([True, False]), np.zeros(2, np.float32))
+    assert found == {"samples": 2, "auc": None, "log_loss": None, "accuracy": None, "calibration": None}
 
 
 def test_one_class_has_no_auc():

@@ -30,6 +30,10 @@ class _Arrived:
     slots: Tensor | None
     values: Tensor
 
+    @property
+    def lists(self) -> int:
+        return len(self.tables.numbering.columns.lists)
+
 
 class DeviceBatch:
     """A batch on the device. Pass it to the HotEmbedding that gave it, before taking the next."""
@@ -50,12 +54,17 @@ class DeviceBatch:
 
     @property
     def packed(self) -> Tensor:
-        """[samples, dense columns + 2]: dense values, label and weight."""
+        """[samples, dense columns + lists + 2]: dense values, the lists' lengths, label and weight."""
         return self._window.values[self._samples]
 
     @property
     def dense(self) -> Tensor:
-        return self._window.values[self._samples, :-2]
+        return self._window.values[self._samples, : -2 - self._window.lists]
+
+    @property
+    def lengths(self) -> Tensor:
+        """[samples, lists]"""
+        return self._window.values[self._samples, -2 - self._window.lists : -2].long()
 
     @property
     def labels(self) -> Tensor | None:

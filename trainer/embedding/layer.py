@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from hotset.trainer.embedding.numbering import Numbering
 from hotset.trainer.embedding.optimizers import Optimizer
 from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
-from hotset.trainer.kernels.interface import look_up
-from hotset.trainer.reader.batch import Batch
-from hotset.trainer.reader.window import WINDOW_SAMPLES, windows_of
+from hotset.trainer.kernels.interface import PADDING
+from hotset.trainer.reader.batch import Batch, check_lists
+from hotset.trainer.reader.ragged import IdLists
+from hotset.trainer.reader.window import WINDOW_SAMPLES, window_samples_of, windows_of
 from hotset.trainer.settings import KERNELS, PLACEMENTS, at_least, one_of
 
 _LOOKUPS_BEFORE_WARNING = 64
@@ -27,6 +28,9 @@ _LOOKUPS_BEFORE_WARNING = 64
 
 class HotEmbedding(nn.Module):
     """All of a dataset's tables: ids [samples, id columns] in, vectors [samples, id columns, dim] out.
+
+    With list columns it takes a batch, and gives a pair: those vectors, and for each list's name its vectors
+    [samples, max_length, dim] with its lengths [samples]. Past a list's end the vectors are zeros.
 
     The layer is its own sparse optimiser, so its rows are not among `parameters()`: call `step()` after
     `backward()`, or `scaler.step(layer)` under a GradScaler. It stays on the device that it was built for. Its
@@ -93,6 +97,7 @@ class HotEmbedding(nn.Module):
         at_least(1, window_samples=window_samples)
         if self._prefetching:
             raise RunError("This layer is still prefetching other batches. Finish or close() that iterator.")
+        window_samples = min(window_samples, window_samples_of(self._tables.numbering.columns))
         self._require_step()
         self._prefetching = True
         try:
@@ -105,26 +110,48 @@ class HotEmbedding(nn.Module):
             self._current = None
             self._lookups = []
 
-    def forward(self, ids: DeviceBatch | Tensor | NDArray[np.integer]) -> Tensor:
-        """Plain ids work at any time, but wait while their cold rows are fetched. So does another layer's batch."""
-        tables = self._tables
-        learning = self.training and torch.is_grad_enabled()
-        where: Tensor | NDArray[np.integer]
-        if isinstance(ids, DeviceBatch) and not ids.comes_from(tables):
-            ids = ids.source.ids
+    def forward(
+        self, ids: DeviceBatch | Batch | Tensor | NDArray[np.integer], lists: Mapping[str, IdLists] | None = None
+    ) -> Any:
+        """A Batch, or its ids and lists, work at any time, but wait while their cold rows are fetched.
+
+        So does another layer's prefetched batch.
+        """
+        numbering = self._tables.numbering
+        if isinstance(ids, DeviceBatch) and not ids.comes_from(self._tables):
+            ids = ids.source
+        if isinstance(ids, Batch):
+            lists = ids.lists
+            ids = ids.ids
         if isinstance(ids, DeviceBatch):
             if ids is not self._current:
                 raise RunError("A prefetched batch is good only until the next one is taken.")
-            where = ids.slots if ids.on_device else ids.row_numbers
+            vectors = self._look_up(ids.slots if ids.on_device else ids.row_numbers)
+            lengths = list(ids.lengths.unbind(dim=1)) if numbering.padded else []
         else:
-            if learning and self._prefetching:
+            if self._learning and self._prefetching:
                 raise RunError("While prefetching, pass the batch itself, or use no_grad() to look up other ids.")
-            where = tables.numbering.number(ids.cpu().numpy() if isinstance(ids, Tensor) else ids)
-        vectors = (
-            look_up(tables.on_device.records, where, self.dim) if isinstance(where, Tensor) else tables.read(where)
-        )
-        vectors = vectors.contiguous()
-        if not learning:
+            lists = lists or {}
+            for name, column in lists.items():
+                check_lists(name, column, len(ids))
+            laid_out = numbering.lay_out(ids.cpu().numpy() if isinstance(ids, Tensor) else ids, lists)
+            vectors = self._look_up(numbering.number(laid_out))
+            lengths = [torch.tensor(lists[name].lengths).to(self.device).long() for name in numbering.columns.lists]
+        if not numbering.padded:
+            return vectors
+        columns = numbering.columns
+        # Not `split`, whose views could not be changed in place.
+        singles, *listed = vectors.tensor_split(numbering.starts[len(columns.ids) : -1].tolist(), dim=1)
+        return singles, dict(zip(columns.lists, zip(listed, lengths, strict=True), strict=True))
+
+    @property
+    def _learning(self) -> bool:
+        return self.training and torch.is_grad_enabled()
+
+    def _look_up(self, where: Tensor | NDArray[np.integer]) -> Tensor:
+        tables = self._tables
+        vectors = (tables.read_slots(where) if isinstance(where, Tensor) else tables.read(where)).contiguous()
+        if not self._learning:
             return vectors
         self._lookups.append((where, vectors.requires_grad_()))
         if len(self._lookups) == _LOOKUPS_BEFORE_WARNING + 1:
@@ -132,7 +159,7 @@ class HotEmbedding(nn.Module):
                 f"HotEmbedding has had over {_LOOKUPS_BEFORE_WARNING} lookups without a step(). Its rows learn "
                 "nothing until then, and it keeps every lookup in memory. Call its step() after backward(), or "
                 "use no_grad() or eval().",
-                stacklevel=2,
+                stacklevel=3,
             )
         return vectors.clone()  # so that the caller may work in place
 
@@ -145,6 +172,9 @@ class HotEmbedding(nn.Module):
         gradients = torch.cat([gradient for _, gradient in lookups])
         if (scale := getattr(self, "grad_scale", None)) is not None:
             gradients /= scale.to(self.device)
+        if self._tables.numbering.padded:  # a mean over an empty list gives its padding gradients that are not finite
+            padding = torch.cat([torch.as_tensor(where == PADDING) for where, _ in lookups])
+            gradients.masked_fill_(padding.to(self.device).unsqueeze(2), 0)
         if not gradients.sum().isfinite():
             warnings.warn(
                 "HotEmbedding left out a step, because its gradients are not finite. Under a GradScaler, "

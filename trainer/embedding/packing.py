@@ -11,6 +11,7 @@ from hotset.schemas.compiling import compiled
 from hotset.trainer import intrinsics
 from hotset.trainer.embedding.numbering import Ranges, is_below
 from hotset.trainer.embedding.tables import Tables
+from hotset.trainer.kernels.interface import PADDING
 from hotset.trainer.memory import recycled
 from hotset.trainer.reader.batch import Batch, as_floats
 from hotset.trainer.reader.window import Window
@@ -22,9 +23,9 @@ _AHEAD_SAMPLES = 24
 class Packed:
     window: Window
     slots: Tensor
-    """[samples, id columns]: row numbers, until staging gives the cold ones their slots."""
+    """[samples, places]: row numbers, until staging gives the cold ones their slots."""
     values: Tensor
-    """[samples, dense columns + 2]: dense values, label and weight."""
+    """[samples, dense columns + lists + 2]: dense values, the lists' lengths, label and weight."""
     cold_places: NDArray[np.int64]
     """Where the cold lookups lie in the flattened `slots`, in no order."""
     cold_rows: NDArray[np.int64]
@@ -49,23 +50,26 @@ class Packed:
 
 def pack(window: Window, tables: Tables) -> Packed:
     numbering = tables.numbering
+    columns = numbering.columns
     samples = len(window.order)
     widths = {part.dense.shape[1] for part in window.parts if len(part)}
     if len(widths) > 1:
         raise DatasetError(f"Batches that follow one another have {min(widths)} and {max(widths)} dense columns.")
-    slots = tables.link.host_buffer(samples, numbering.columns, dtype=tables.slot_type)
-    values = tables.link.host_buffer(samples, max(widths, default=0) + 2)
+    slots = tables.link.host_buffer(samples, columns.places, dtype=tables.slot_type)
+    values = tables.link.host_buffer(samples, max(widths, default=0) + len(columns.lists) + 2)
     places = np.full(window.starts[-1], -1)
     places[window.order] = np.arange(samples)
 
     def pack_piece(piece: Batch, numbers: slice) -> NDArray[np.int64]:
-        numbering.check_shape(piece.ids)
-        floats = (as_floats(piece.dense), as_floats(piece.labels), as_floats(piece.weights))
-        cold = recycled((piece.ids.size, 2), np.int64)
+        ids = numbering.lay_out(piece.ids, piece.lists)
+        lengths = [piece.lists[name].lengths.astype(np.float32) for name in columns.lists]
+        dense = np.column_stack([piece.dense, *lengths]) if lengths else piece.dense
+        floats = (as_floats(dense), as_floats(piece.labels), as_floats(piece.weights))
+        cold = recycled((ids.size, 2), np.int64)
         outputs = (slots.numpy(), values.numpy(), cold)
-        count, valid = _pack(piece.ids, *floats, numbering.by_column, places[numbers], *outputs)
+        count, valid = _pack(ids, len(columns.ids), *floats, numbering.by_place, places[numbers], *outputs)
         if not valid:
-            numbering.check(piece.ids)
+            numbering.check(ids)
         return cold[:count]
 
     cold = np.concatenate([np.empty((0, 2), np.int64), *window.in_parallel(pack_piece)])
@@ -75,6 +79,7 @@ def pack(window: Window, tables: Tables) -> Packed:
 @compiled
 def _pack(
     ids: NDArray[np.integer],
+    singles: int,
     dense: NDArray[np.float32],
     labels: NDArray[np.float32],
     weights: NDArray[np.float32],
@@ -100,9 +105,12 @@ def _pack(
         intrinsics.prefetch_row(slots, place + _AHEAD_SAMPLES)
         intrinsics.prefetch_row(values, place + _AHEAD_SAMPLES)
         all_hot = True
-        for c in range(columns):
+        for c in range(singles):
             slots[place, c] = ids[sample, c] + hot_offsets[c]
             all_hot &= is_below(ids[sample, c], hot_sizes[c])
+        for c in range(singles, columns):  # here only padding is negative
+            slots[place, c] = PADDING if ids[sample, c] == PADDING else ids[sample, c] + hot_offsets[c]
+            all_hot &= ids[sample, c] < hot_sizes[c]
         for c in range(dense_columns):
             values[place, c] = dense[sample, c]
         values[place, dense_columns] = labels[sample] if len(labels) else 0
@@ -110,9 +118,12 @@ def _pack(
         if all_hot:
             continue
         first = count
-        for c in range(columns):  # no branch here could be predicted, so a hot lookup is noted and written over
+        for c in range(singles):  # no branch here could be predicted, so a hot lookup is noted and written over
             cold[count, 0] = c
             count += not is_below(ids[sample, c], hot_sizes[c])
+        for c in range(singles, columns):
+            cold[count, 0] = c
+            count += ids[sample, c] >= hot_sizes[c]
         for lookup in range(first, count):
             c = cold[lookup, 0]
             valid &= is_below(ids[sample, c], sizes[c])

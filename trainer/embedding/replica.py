@@ -8,6 +8,7 @@ from torch import Tensor
 from hotset.trainer.device import Link
 from hotset.trainer.embedding.numbering import PIECE_ROWS
 from hotset.trainer.embedding.store import ColdStore
+from hotset.trainer.kernels.interface import PADDING
 
 
 class Replica:
@@ -34,7 +35,7 @@ class Replica:
             return
         if self._changes < len(self._records):
             used = np.unique(np.concatenate([np.empty(0, np.int64), *self._changed]))
-            rows = used[used < len(self._records)]
+            rows = used[(used != PADDING) & (used < len(self._records))]
         else:
             rows = np.arange(len(self._records))
         for first in range(0, len(rows), PIECE_ROWS):

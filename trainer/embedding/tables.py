@@ -29,7 +29,7 @@ from hotset.trainer.embedding.staging import Staging
 from hotset.trainer.embedding.store import ColdStore
 from hotset.trainer.errors import RunError
 from hotset.trainer.kernels import choice, plain
-from hotset.trainer.kernels.interface import Kernels, Rows, look_up
+from hotset.trainer.kernels.interface import PADDING, Kernels, Rows, look_up
 
 
 class Tables:
@@ -100,18 +100,22 @@ class Tables:
         with devices.current(self.device):
             self.kernels.update_rows(self.optimizer.rule, self.on_device, slots.flatten(), gradients, lr)
 
+    def read_slots(self, slots: Tensor) -> Tensor:
+        """The weights in slots on the device, [*slots.shape, dim]."""
+        return look_up(self.on_device.records, slots, self.dim, padded=self.numbering.padded)
+
     def read(self, rows: NDArray[np.integer]) -> Tensor:
         """The weights of any rows, [*rows.shape, dim] on the device. It waits for those that are on the host."""
         flat = rows.ravel().astype(np.int64, copy=False)
         near, far = self._split(flat)
-        if not len(far):
-            return look_up(self.on_device.records, self._upload(rows), self.dim)
-        weights = self.link.host_buffer(len(far), self.dim)
-        self._settled().gather(flat[far], weights)
-        weights = self.link.upload(weights, "host_lookups").result()
         if len(near):
-            others = look_up(self.on_device.records, self._upload(np.minimum(flat, self.boundary - 1)), self.dim)
-            weights = others.index_copy_(0, self._upload(far), weights)
+            weights = self.read_slots(self._upload(np.minimum(flat, self.boundary - 1)))
+        elif len(far) < len(flat):
+            weights = torch.zeros(len(flat), self.dim, dtype=torch.float32, device=self.device)
+        else:
+            return self._fetch(flat).view(*rows.shape, self.dim)
+        if len(far):
+            weights.index_copy_(0, self._upload(far), self._fetch(flat[far]))
         return weights.view(*rows.shape, self.dim)
 
     def update(self, rows: NDArray[np.integer], gradients: Tensor) -> None:
@@ -159,6 +163,11 @@ class Tables:
     def _host_kernels(self) -> Kernels:
         return self.kernels if self.device == devices.HOST else self._choose(devices.HOST, tell=warnings.warn)
 
+    def _fetch(self, rows: NDArray[np.int64]) -> Tensor:
+        weights = self.link.host_buffer(len(rows), self.dim)
+        self._settled().gather(rows, weights)
+        return self.link.upload(weights, "host_lookups").result()
+
     def _update_on_host(self, rows: NDArray[np.int64], gradients: Tensor) -> None:
         if self.replica:  # hot rows are among them
             gradients = plain.watch(self.on_device, self._upload(rows), gradients)
@@ -177,9 +186,9 @@ class Tables:
         return self._on_host
 
     def _split(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The places in `rows` of those on the device, and of those on the host."""
-        on_device = rows < self.boundary
-        return np.flatnonzero(on_device), np.flatnonzero(~on_device)
+        """The places in `rows` of those on the device, and of those on the host. Padding is in neither."""
+        on_host = rows >= self.boundary
+        return np.flatnonzero(~on_host & (rows != PADDING)), np.flatnonzero(on_host)
 
     def _upload(self, numbers: NDArray[np.integer]) -> Tensor:
         return torch.from_numpy(numbers).to(self.device)

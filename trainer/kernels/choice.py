@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from hotset.trainer import device as devices
 from hotset.trainer.errors import RunError
 from hotset.trainer.kernels import fused, plain
-from hotset.trainer.kernels.interface import Kernels, Lookups, Rows, Rule
+from hotset.trainer.kernels.interface import PADDING, Kernels, Lookups, Rows, Rule
 
 _SAMPLES = 5
 _ROWS = 7
@@ -23,7 +23,7 @@ Trial = Callable[[Kernels, torch.device, Rule, int, int], list[Tensor]]
 def choose(
     name: str, device: torch.device, rule: Rule, dim: int, columns: int | None, *, tell: Callable[[str], None]
 ) -> Kernels:
-    """`columns` is the number of id columns, or None if only `update_rows` will be used. `tell` hears why not."""
+    """`columns` counts id and list columns, or is None if only `update_rows` will be used. `tell` hears why not."""
     if name == "plain":
         return plain.KERNELS
     found = _tried(device, rule, dim, columns)
@@ -60,7 +60,7 @@ def _try_update(kernels: Kernels, device: torch.device, rule: Rule, dim: int, co
     records = draw(_ROWS, dim if rule == Rule.SGD else 2 * dim).abs()
     watched = torch.arange(_ROWS - 2, device=device)
     rows = Rows(records, records.new_zeros(_ROWS, dtype=torch.int32), uses=watched.int(), frozen=watched == 1)
-    slots = torch.arange(3 * _ROWS, dtype=torch.int32, device=device) % (_ROWS - 1)
+    slots = torch.arange(3 * _ROWS, dtype=torch.int32, device=device) % _ROWS + PADDING
     kernels.update_rows(rule, rows, slots, draw(len(slots), dim), records.new_full((), 0.5))
     return [records, rows.uses[:-1]]
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from hotset.schemas.compiling import compiled
 from hotset.trainer import intrinsics
 from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import EPSILON, Rows, Rule
+from hotset.trainer.kernels.interface import EPSILON, PADDING, Rows, Rule
 
 Floats = NDArray[np.float32]
 Slots = NDArray[np.signedinteger]
@@ -251,13 +251,13 @@ def _update_rows(
 
 @compiled
 def _lookups_of(share: int, shares: int, slots: Slots) -> NDArray[np.int64]:
-    """Sixteen neighbouring rows go to one share, since their claims lie in one cache line."""
+    """Sixteen neighbouring rows go to one share, since their claims lie in one cache line. Padding goes to none."""
     lookups = np.empty(len(slots) + 1, np.int64)
     count = 0
     for lookup in range(len(slots)):
         scrambled = (slots[lookup] >> 4) * 40503 & 0xFFFF
         lookups[count] = lookup
-        count += scrambled * shares >> 16 == share
+        count += (scrambled * shares >> 16 == share) & (slots[lookup] != PADDING)
     return lookups[:count]
 
 

@@ -52,7 +52,8 @@ class _LinearReLU(torch.autograd.Function):
 
 
 def _interact(backend: ModuleType, first_bd: Tensor, vectors: Tensor | Lookups) -> Tensor:
-    if isinstance(vectors, Tensor):
+    if isinstance(vectors, Tensor) or vectors.padded:
+        vectors = plain.read(vectors)
         records = vectors.detach().float().contiguous().flatten(0, 1)
         slots = torch.arange(len(records), dtype=torch.int32, device=records.device)
         vectors = Lookups(records, slots.view(vectors.shape[:2]), vectors)

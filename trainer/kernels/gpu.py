@@ -10,13 +10,14 @@ import triton.language as tl
 from torch import Tensor
 
 from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import EPSILON, Rows, Rule
+from hotset.trainer.kernels.interface import EPSILON, PADDING, Rows, Rule
 
 _TILE = tl.constexpr(32)
 _BLOCK = tl.constexpr(1024)
 _BIAS_SAMPLES = tl.constexpr(256)
 _BIAS_COLUMNS = tl.constexpr(16)
 _EPSILON = tl.constexpr(EPSILON)
+_PADDING = tl.constexpr(PADDING)
 _ADAGRAD = tl.constexpr(Rule.ADAGRAD.value)
 
 renew_snapshot = plain.renew_snapshot  # no part of the step, so its launches do not matter
@@ -230,10 +231,10 @@ def _descend(
 
 @triton.jit
 def _lookups(slots: tl.tensor, lookups: tl.tensor, block: tl.constexpr) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's lookups: their numbers, whether they exist, and their slots."""
+    """This program's lookups: their numbers, whether they exist and are no padding, and their slots."""
     lookup = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
-    inside = lookup < lookups
-    return lookup, inside, tl.load(slots + lookup, mask=inside, other=0).to(tl.int64)
+    slot = tl.load(slots + lookup, mask=lookup < lookups, other=_PADDING).to(tl.int64)
+    return lookup, slot != _PADDING, slot
 
 
 @triton.jit

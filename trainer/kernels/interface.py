@@ -1,7 +1,7 @@
 """What the model and the optimiser ask of either set of kernels.
 
-Shapes: b samples, t id columns, d the embedding size, n lookups. No kernel reads anything back from the device,
-and no shape depends on the data, so a CUDA graph can hold them all.
+Shapes: b samples, t lookups in each, d the embedding size, n lookups in all. No kernel reads anything back from the
+device, and no shape depends on the data, so a CUDA graph can hold them all.
 """
 
 import enum
@@ -12,6 +12,9 @@ import torch
 from torch import Tensor, nn
 
 EPSILON = 1e-10  # torch.optim.Adagrad's
+
+PADDING = -1
+"""In place of an id, a row number or a slot, past a list's end. It reads as zeros, and updates and counts nothing."""
 
 
 class Rule(enum.IntEnum):
@@ -51,14 +54,18 @@ class Lookups:
     slots_bt: Tensor
     vectors_btd: Tensor
     """Stands for `records[slots_bt, :d]` in autograd, and takes their gradient. Its own values are not read."""
+    padded: bool = False
+    """Whether a slot may be PADDING."""
 
     @classmethod
-    def of(cls, records: Tensor, slots_bt: Tensor, dim: int) -> "Lookups":
-        return cls(records, slots_bt, records.new_empty(()).expand(*slots_bt.shape, dim).requires_grad_())
+    def of(cls, records: Tensor, slots_bt: Tensor, dim: int, *, padded: bool = False) -> "Lookups":
+        return cls(records, slots_bt, records.new_empty(()).expand(*slots_bt.shape, dim).requires_grad_(), padded)
 
 
-def look_up(records: Tensor, slots: Tensor, dim: int) -> Tensor:
-    """`records[slots, :dim]`."""
+def look_up(records: Tensor, slots: Tensor, dim: int, *, padded: bool = False) -> Tensor:
+    """`records[slots, :dim]`. Only if `padded` may a slot be PADDING."""
+    if padded:
+        return torch.where((slots == PADDING).unsqueeze(-1), 0.0, look_up(records, slots.clamp(min=0), dim))
     return records.index_select(0, slots.flatten())[:, :dim].view(*slots.shape, dim)
 
 

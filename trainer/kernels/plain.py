@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from hotset.trainer.kernels.interface import EPSILON, Kernels, Lookups, Rows, Rule, look_up
+from hotset.trainer.kernels.interface import EPSILON, PADDING, Kernels, Lookups, Rows, Rule, look_up
 
 _SNAPSHOT_ROWS = 1 << 18
 
@@ -22,18 +22,19 @@ def mlp(layers: nn.Sequential, inputs: Tensor) -> Tensor:
 def read(vectors: Tensor | Lookups) -> Tensor:
     if isinstance(vectors, Tensor):
         return vectors
-    found: Tensor = _Read.apply(vectors.vectors_btd, vectors.records, vectors.slots_bt)  # type: ignore[no-untyped-call]
+    arguments = (vectors.vectors_btd, vectors.records, vectors.slots_bt, vectors.padded)
+    found: Tensor = _Read.apply(*arguments)  # type: ignore[no-untyped-call]
     return found
 
 
 class _Read(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, vectors_btd: Tensor, records: Tensor, slots_bt: Tensor) -> Tensor:
-        return look_up(records, slots_bt, vectors_btd.shape[2]).contiguous()
+    def forward(context: Any, vectors_btd: Tensor, records: Tensor, slots_bt: Tensor, padded: bool) -> Tensor:
+        return look_up(records, slots_bt, vectors_btd.shape[2], padded=padded).contiguous()
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return gradients[0], None, None
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        return gradients[0], None, None, None
 
 
 def interact(first_bd: Tensor, vectors: Tensor | Lookups) -> Tensor:
@@ -72,7 +73,9 @@ def watch(rows: Rows, slots_n: Tensor, gradients_nd: Tensor) -> Tensor:
 def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor) -> None:
     """`watch`, and `descend` on each row that was looked up."""
     dim = gradients_nd.shape[1]
-    slots_n = slots_n.long()
+    # To leave padding out would change the shapes. So it gives the first row a gradient of zero, which is no use of it.
+    gradients_nd = torch.where((slots_n == PADDING).unsqueeze(1), 0.0, gradients_nd)
+    slots_n = slots_n.long().clamp(min=0)
     gradients_nd = watch(rows, slots_n, gradients_nd)
     # Of a row's lookups one wins the claim, whichever, and collects the gradients of all.
     rows.claims.index_copy_(0, slots_n, torch.arange(len(slots_n), dtype=torch.int32, device=slots_n.device))

@@ -1,31 +1,38 @@
-"""DLRM above its embedding tables. Shapes: b samples, c dense columns, t id columns, d the embedding size."""
+"""DLRM above its embedding tables.
 
-import itertools
-from collections.abc import Sequence
+Shapes: b samples, c dense columns, t places for lookups, l lists, d the embedding size.
+"""
 
 import torch
 from torch import Tensor, nn
 
-from hotset.schemas import Manifest
 from hotset.trainer.kernels import plain
 from hotset.trainer.kernels.interface import Kernels, Lookups
+from hotset.trainer.models.layers import initialise, mlp, pairs_of
+from hotset.trainer.reader.columns import Columns
 from hotset.trainer.settings import Shape
 
 
 class DLRM(nn.Module):
-    """Dense values and embedding vectors in, a logit for each sample out."""
+    """Dense values and embedding vectors in, a logit for each sample out. A list is the mean of its vectors."""
 
-    def __init__(self, dense_columns: int, id_columns: int, shape: Shape) -> None:
+    def __init__(self, columns: Columns, shape: Shape) -> None:
         super().__init__()
-        self.bottom = _mlp([dense_columns, *shape.bottom, shape.dim]) if dense_columns else None
+        self._singles = len(columns.ids)
+        self._max_lengths = columns.max_lengths
+        pairs = pairs_of(len(columns.tables))
+        self.bottom = mlp([len(columns.dense), *shape.bottom, shape.dim]) if columns.dense else None
         self.norm = nn.LayerNorm(shape.dim) if shape.layer_norm else None
-        self.top = _mlp([shape.dim + pairs_of(id_columns), *shape.top]).append(nn.Linear(shape.top[-1], 1))
-        for layer in self.modules():
-            if isinstance(layer, nn.Linear):
-                nn.init.xavier_normal_(layer.weight)
-                nn.init.zeros_(layer.bias)
+        self.top = mlp([shape.dim + pairs, *shape.top], outputs=1)
+        self.step_values = sum(shape.bottom) + sum(shape.top) + 2 * pairs + columns.places * shape.dim
+        """The least that a step holds for a sample: the layers' outputs, and the gradients of pairs and lookups."""
+        initialise(self)
 
-    def forward(self, dense_bc: Tensor, vectors_btd: Tensor | Lookups, kernels: Kernels = plain.KERNELS) -> Tensor:
+    def forward(
+        self, dense_bc: Tensor, vectors_btd: Tensor | Lookups, lengths_bl: Tensor, kernels: Kernels = plain.KERNELS
+    ) -> Tensor:
+        if self._max_lengths:
+            vectors_btd = self._pooled(plain.read(vectors_btd), lengths_bl)
         if self.bottom is None:  # the sum of the vectors stands in, so that single ids still reach the top
             vectors_btd = plain.read(vectors_btd)
             bottom_bd = vectors_btd.sum(dim=1)
@@ -38,19 +45,8 @@ class DLRM(nn.Module):
             features = torch.cat([bottom_bd, normed[:, bottom_bd.shape[1] :]], dim=1)
         return kernels.mlp(self.top, features).squeeze(1).float()
 
-
-def pairs_of(id_columns: int) -> int:
-    """Among a sample's vectors and its bottom MLP's output."""
-    return id_columns * (id_columns + 1) // 2
-
-
-def build(manifest: Manifest, shape: Shape, seed: int = 0) -> DLRM:
-    """The same weights for the same seed, whatever the state of torch's own generator."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return DLRM(len(manifest.dense_columns), len(manifest.id_columns), shape)
-
-
-def _mlp(sizes: Sequence[int]) -> nn.Sequential:
-    layers = ((nn.Linear(inputs, outputs), nn.ReLU()) for inputs, outputs in itertools.pairwise(sizes))
-    return nn.Sequential(*itertools.chain.from_iterable(layers))
+    def _pooled(self, vectors_btd: Tensor, lengths_bl: Tensor) -> Tensor:
+        """A vector for each column. Padding is zeros, and so is the mean of an empty list."""
+        singles, *lists = torch.split(vectors_btd, [self._singles, *self._max_lengths], dim=1)
+        sums_bld = torch.stack([vectors.sum(dim=1) for vectors in lists], dim=1)
+        return torch.cat([singles, sums_bld / lengths_bl.clamp(min=1).unsqueeze(2)], dim=1)

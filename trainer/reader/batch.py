@@ -1,13 +1,16 @@
 """The samples of one step."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.schemas import DatasetError
+from hotset.schemas.shards import as_arrow
+from hotset.trainer.reader.ragged import IdLists, join_lists
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -17,7 +20,7 @@ class Batch:
     dense: NDArray[np.float32]
     """[samples, dense columns]"""
     ids: NDArray[np.int32]
-    """[samples, id columns]: each table's own ids, with no offsets."""
+    """[samples, id columns]: each table's own ids, with no offsets. Lists are not among them."""
     labels: NDArray[np.float32] | None
     """[samples], or None in an unlabelled dataset."""
     rows: NDArray[np.int64]
@@ -25,7 +28,11 @@ class Batch:
     is_hot: bool
     """Whether it comes from hot shards alone. False throughout in mixed order."""
     weights: NDArray[np.float32] | None = None
-    """[samples]: factors for the loss, which only a Skipper sets. None means ones."""
+    """[samples]: factors for the loss: the dataset's weights, times a Skipper's. None means ones."""
+    lists: Mapping[str, IdLists] = field(default_factory=dict)
+    """Each list column's ids, as `.values` and `.lengths`."""
+    kept: Mapping[str, pa.Array] = field(default_factory=dict)
+    """Each kept column, with its type and nulls."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -38,7 +45,13 @@ class Batch:
             rows=self.rows[which],
             is_hot=self.is_hot,
             weights=None if self.weights is None else self.weights[which],
+            lists={name: lists[which] for name, lists in self.lists.items()},
+            kept={name: _some(column, which) for name, column in self.kept.items()},
         )
+
+
+def _some(column: pa.Array, which: slice | NDArray[Any]) -> pa.Array:
+    return column[which] if isinstance(which, slice) else column.take(as_arrow(np.arange(len(column))[which]))
 
 
 def check_shapes(batch: Batch) -> None:
@@ -48,6 +61,20 @@ def check_shapes(batch: Batch) -> None:
         if array is not None and (array.ndim != axes or len(array) != len(batch)):
             wanted = f"[{len(batch)}, columns]" if axes == 2 else f"[{len(batch)}]"
             raise DatasetError(f"A batch of {len(batch)} samples has `{name}` of shape {array.shape}, not {wanted}.")
+    for name, lists in batch.lists.items():
+        check_lists(name, lists, len(batch))
+
+
+def check_lists(name: str, lists: IdLists, samples: int) -> None:
+    values = lists.values
+    lengths = lists.lengths
+    fits = values.dtype.kind == lengths.dtype.kind == "i" and lengths.shape == (samples,)
+    if not fits or lengths.min(initial=0) < 0 or values.shape != (lengths.sum(),):
+        raise DatasetError(
+            f"The lists {name} of {samples} samples need as many lengths, none below 0, that add up to the number "
+            f"of values. They have lengths of {lengths.dtype} {lengths.shape}, and values of {values.dtype} "
+            f"{values.shape}."
+        )
 
 
 def as_floats(values: NDArray[np.float32] | None) -> NDArray[np.float32]:
@@ -64,6 +91,8 @@ def take(batch: Batch, chosen: NDArray[np.int64], is_hot: bool) -> Batch:
         rows=batch.rows.take(chosen),
         is_hot=is_hot,
         weights=None if batch.weights is None else batch.weights.take(chosen),
+        lists={name: lists[chosen] for name, lists in batch.lists.items()},
+        kept={name: column.take(as_arrow(chosen)) for name, column in batch.kept.items()},
     )
 
 
@@ -83,6 +112,8 @@ def concatenate(batches: Sequence[Batch]) -> Batch:
         rows=np.concatenate([batch.rows for batch in batches]),
         is_hot=first.is_hot,
         weights=weights,
+        lists={name: join_lists([batch.lists[name] for batch in batches]) for name in first.lists},
+        kept={name: pa.concat_arrays([batch.kept[name] for batch in batches]) for name in first.kept},
     )
 
 

@@ -49,6 +49,20 @@ def put(column: NDArray[Any], places: NDArray[np.int32], target: NDArray[Any]) -
 
 
 @compiled
+def put_lists(
+    values: NDArray[np.int32], places: NDArray[np.int32], offsets: NDArray[np.int64], target: NDArray[np.int32]
+) -> None:
+    """Copy the lists that lie end to end in `values` to their `places` among the target's. Unchecked too."""
+    source = np.int64(values.ctypes.data)
+    for i in range(len(places)):
+        intrinsics.prefetch_row(offsets, places[min(i + 2 * _AHEAD_SAMPLES, len(places) - 1)])
+        intrinsics.prefetch_row(target, offsets[places[min(i + _AHEAD_SAMPLES, len(places) - 1)]])
+        size = 4 * (offsets[places[i] + 1] - offsets[places[i]])
+        intrinsics.copy(np.int64(target.ctypes.data) + 4 * offsets[places[i]], source, size)
+        source += size
+
+
+@compiled
 def _fisher_yates(uniform: NDArray[np.float64], places: NDArray[np.int32]) -> None:
     for i in range(len(places) - 1, 0, -1):
         j = min(int(uniform[i] * (i + 1)), i)

@@ -33,6 +33,8 @@ class ShardReader:
         shuffle: False gives samples in order of `row`, within each kind.
         shuffle_samples: How many samples are shuffled together, in whole shards. Memory follows this.
         threads: Threads that decode. The default is PyArrow's count, up to 8.
+        drop_last: Leave out the last step of each kind unless it is full on every rank.
+        kept: False leaves kept columns undecoded, and `Batch.kept` empty.
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class ShardReader:
         shuffle: bool = True,
         shuffle_samples: int = 1 << 19,
         threads: int | None = None,
+        drop_last: bool = False,
+        kept: bool = True,
     ) -> None:
         threads = host_threads.count() if threads is None else threads
         at_least(1, batch_size=batch_size, world_size=world_size)
@@ -62,13 +66,14 @@ class ShardReader:
             raise DatasetError(f"{dataset} has no {split} samples. Its splits: {present or 'none'}.")
         hot = self.manifest.shards_of(split, "hot")
         self._share = Share(
-            decoder=Decoder(storage.locate(dataset), self.manifest, threads),
+            decoder=Decoder(storage.locate(dataset), self.manifest, threads, with_kept=kept),
             shards=(shards, []) if order == "mixed" else (self.manifest.shards_of(split, "cold"), hot),
             batch_size=batch_size,
             rank=rank,
             world_size=world_size,
             seed=seed if shuffle else None,
             shuffle_samples=shuffle_samples,
+            drop_last=drop_last,
         )
         self._identity: dict[str, Any] = {
             "version": _STATE_VERSION,
@@ -79,6 +84,7 @@ class ShardReader:
             "order": order,
             "seed": seed if shuffle else None,
             "shuffle_samples": shuffle_samples,
+            "drop_last": drop_last,
         }
         self._steps = {kind: self._share.steps(kind == "hot") for kind in _KINDS[order]}
         self._epoch = 0
@@ -111,6 +117,7 @@ class ShardReader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from where `state` was taken."""
+        state = {"drop_last": False, **state}  # version 0.1 had no such option
         for name, ours in self._identity.items():
             if name not in state or state[name] != ours:
                 raise SettingsError(

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from hotset.schemas.manifest import Shard
 from hotset.trainer.reader import blocks
 from hotset.trainer.reader.batch import Batch
-from hotset.trainer.reader.window import Window, bounds_of, ranges
+from hotset.trainer.reader.ragged import bounds_of, ranges
+from hotset.trainer.reader.window import Window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,14 +30,16 @@ class Share:
     world_size: int
     seed: int | None
     shuffle_samples: int
+    drop_last: bool
 
     def steps(self, is_hot: bool) -> int:
-        return -(-self._samples(is_hot) // (self.batch_size * self.world_size))
+        full, rest = divmod(self._samples(is_hot), self.batch_size * self.world_size)
+        return full + 1 if rest and not self.drop_last else full
 
     def schedule(self) -> NDArray[np.bool_]:
         """Whether each step of an epoch is hot. The hot ones are spread evenly."""
         total = self.steps(True) + self.steps(False)
-        hot_before = (2 * np.arange(total + 1) + 1) * self.steps(True) // (2 * total)
+        hot_before = (2 * np.arange(total + 1) + 1) * self.steps(True) // max(2 * total, 1)
         return np.diff(hot_before) > 0
 
     def lane(self, epoch: int, start: int, lane: int, lanes: int, samples: int) -> Generator[Window, None, None]:
@@ -71,7 +74,7 @@ class Share:
         parts = streams[False].take(cold_bounds[-1]) + streams[True].take(hot_bounds[-1])
         starts = np.where(hot, cold_bounds[-1] + hot_bounds[:-1], cold_bounds[:-1])
         return Window(
-            parts=parts or [self.decoder.blank(0, False)],
+            parts=parts or [self.decoder.empty()],
             order=ranges(starts, sizes),
             bounds=cold_bounds + hot_bounds,
             hot=hot,

@@ -22,10 +22,17 @@ from numpy.typing import NDArray
 
 from hotset.trainer import threads
 from hotset.trainer.reader.batch import Batch, check_shapes, concatenate, take
+from hotset.trainer.reader.columns import Columns
+from hotset.trainer.reader.ragged import bounds_of
 
 T = TypeVar("T")
 
 WINDOW_SAMPLES = 1 << 17
+
+
+def window_samples_of(columns: Columns) -> int:
+    """The most that a window should hold once its lists are padded."""
+    return columns.samples_within(WINDOW_SAMPLES, places_each=64)
 
 
 def tell_nobody(step: int) -> None:
@@ -137,21 +144,6 @@ def join(windows: Sequence[Window]) -> Window:
         steps=np.concatenate([*(window.steps[:-1] for window in windows), windows[-1].steps[-1:]]),
         tell=windows[-1].tell,
     )
-
-
-def bounds_of(sizes: Sequence[int] | NDArray[Any]) -> NDArray[np.int64]:
-    """Where things of these sizes start when laid end to end, and where the last one ends."""
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=bounds[1:])
-    return bounds
-
-
-def ranges(starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    """`range(start, start + size)` for each pair, laid end to end."""
-    bounds = bounds_of(sizes)
-    numbers = np.repeat(starts - bounds[:-1], sizes)
-    numbers += np.arange(bounds[-1])
-    return numbers
 
 
 class Windowed(Generator[Batch, None, None]):

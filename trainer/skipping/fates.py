@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from hotset.schemas.compiling import compiled
 from hotset.trainer import intrinsics
 from hotset.trainer.embedding.numbering import Numbering, Ranges, is_below
+from hotset.trainer.kernels.interface import PADDING
 from hotset.trainer.reader.batch import Batch, as_floats
 from hotset.trainer.reader.window import Window
 
@@ -18,7 +19,8 @@ _AHEAD_SAMPLES = 32
 
 
 class Odds(NamedTuple):
-    """A hot sample is dropped with `chance` if `alpha` of its rows are below the threshold.
+    """A hot sample is dropped with `chance` if `alpha` of its columns are below the threshold. A list is if all
+    of its rows are.
 
     If it takes rows at the threshold to make up `alpha`, it is dropped with `tie_share` of that chance.
     """
@@ -30,6 +32,8 @@ class Odds(NamedTuple):
     tie_share: float = 1.0
     weighted: bool = False
     """Clicks stay, and a survivor stands in for those dropped, which keeps the expected gradient and calibration."""
+    of_no_drift: int = 0
+    """The standing of an empty list, which has nothing to learn."""
 
 
 def standing_of(distance: NDArray[np.float32], threshold: float) -> NDArray[np.uint32]:
@@ -44,11 +48,12 @@ def decide(window: Window, numbering: Numbering, odds: Odds, seed: int, toss: in
     """The window with its new weights, and the fate of each entry of its `order`."""
     fates = np.empty(window.starts[-1], np.uint8)
     weights = np.empty(window.starts[-1], np.float32)
+    list_starts = numbering.starts[len(numbering.columns.ids) :]
 
     def decide_piece(piece: Batch, numbers: slice) -> None:
-        numbering.check_shape(piece.ids)
-        samples = (piece.ids, piece.rows, as_floats(piece.labels), as_floats(piece.weights))
-        _decide(*samples, numbering.by_column, odds, seed, toss, fates[numbers], weights[numbers])
+        ids = numbering.lay_out(piece.ids, piece.lists)
+        samples = (ids, list_starts, piece.rows, as_floats(piece.labels), as_floats(piece.weights))
+        _decide(*samples, numbering.by_place, odds, seed, toss, fates[numbers], weights[numbers])
 
     window.in_parallel(decide_piece)
     parts = list(window.parts)
@@ -62,6 +67,7 @@ def decide(window: Window, numbering: Numbering, odds: Odds, seed: int, toss: in
 @compiled
 def _decide(
     ids: NDArray[np.integer],
+    list_starts: NDArray[np.int64],
     rows: NDArray[np.integer],
     labels: NDArray[np.float32],
     given_weights: NDArray[np.float32],
@@ -74,16 +80,19 @@ def _decide(
 ) -> None:
     hot_sizes = ranges.hot_sizes.astype(np.int32)
     hot_offsets = ranges.hot_offsets.astype(np.uint32)
+    singles = list_starts[0]
     coin_seed = _mix(_mix(np.uint64(0), seed), toss)
     for sample in range(len(ids)):
         intrinsics.prefetch_row(ids, sample + _AHEAD_SAMPLES)
         hot = True
-        for c in range(ids.shape[1]):
+        for c in range(singles):
             hot &= is_below(ids[sample, c], hot_sizes[c])
+        for c in range(singles, ids.shape[1]):  # here only padding is negative
+            hot &= ids[sample, c] < hot_sizes[c]
         label = labels[sample] if len(labels) else np.float32(np.nan)
         chance = 0.0
         if hot & ((label == 0) | (not odds.weighted)):
-            below, not_above = _count_stale(ids[sample], hot_offsets, odds.standing) if odds.alpha else (0, 0)
+            below, not_above = _count_stale(ids[sample], list_starts, hot_offsets, odds) if odds.alpha else (0, 0)
             if not_above >= odds.alpha:
                 chance = odds.chance * (1.0 if below >= odds.alpha else odds.tie_share)
         # The coin is a hash of the sample's line, so that neither batching nor resuming changes it.
@@ -94,17 +103,32 @@ def _decide(
 
 @compiled
 def _count_stale(
-    ids: NDArray[np.integer], offsets: NDArray[np.uint32], standing: NDArray[np.uint32]
+    ids: NDArray[np.integer], list_starts: NDArray[np.int64], offsets: NDArray[np.uint32], odds: Odds
 ) -> tuple[int, int]:
-    """How many of a hot sample's rows are below the threshold, and not above it. In 32 bits, this vectorises."""
+    """How many of a hot sample's columns are below the threshold, and not above it. In 32 bits, this vectorises."""
     U = np.uint32
+    standing = odds.standing
     below = not_above = U(0)
-    for c in range(len(ids)):
-        row = U(offsets[c] + U(ids[c]))
-        bits = U(standing[row >> U(4)] >> U((row & U(15)) << U(1)))
+    for c in range(list_starts[0]):
+        bits = _bits_of(U(offsets[c] + U(ids[c])), standing)
+        below = U(below + (bits & U(1)))
+        not_above = U(not_above + (bits & U(2)))
+    for column in range(len(list_starts) - 1):
+        bits = U(odds.of_no_drift)
+        for c in range(list_starts[column], list_starts[column + 1]):
+            if ids[c] == PADDING:
+                break
+            bits = U(bits & _bits_of(U(offsets[c] + U(ids[c])), standing))
         below = U(below + (bits & U(1)))
         not_above = U(not_above + (bits & U(2)))
     return int(below), int(not_above) // 2
+
+
+@compiled
+def _bits_of(row: np.uint32, standing: NDArray[np.uint32]) -> np.uint32:
+    """A row's standing is in the lowest two."""
+    U = np.uint32
+    return U(standing[row >> U(4)] >> U((row & U(15)) << U(1)))
 
 
 @compiled

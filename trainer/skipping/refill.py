@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
 from hotset.trainer.reader.batch import Batch
-from hotset.trainer.reader.window import Window, bounds_of, join
+from hotset.trainer.reader.ragged import bounds_of
+from hotset.trainer.reader.window import Window, join
 from hotset.trainer.skipping.fates import COLD, DROPPED
 
 

@@ -68,10 +68,12 @@ class Skipper:
         self._seed = seed
         self._agree = agree
         self._weighted = options.rule == "weighted"
-        columns = self._numbering.columns
+        columns = len(self._numbering.columns.tables)
         self._alpha = options.alpha or (math.ceil(0.9 * columns) if self._weighted else columns)
         if self._alpha > columns:
-            raise SettingsError(f"--skip-alpha is {self._alpha}, but the dataset has only {columns} tables.")
+            raise SettingsError(
+                f"--skip-alpha is {self._alpha}, but the dataset has only {columns} id and list columns."
+            )
         if options.active and tables.placement == "hybrid":
             raise SettingsError("Skipping needs hot rows on the device, and placement hybrid keeps none there.")
         self._state = _State()
@@ -181,7 +183,14 @@ class Skipper:
             return fates.Odds(weighted=self._weighted)
         if self._standing is None:
             self._standing = fates.standing_of(self._drift.distance, found.value)
-        return fates.Odds(float(self._state.chance), self._alpha, self._standing, found.tie_share, self._weighted)
+        return fates.Odds(
+            chance=float(self._state.chance),
+            alpha=self._alpha,
+            standing=self._standing,
+            tie_share=found.tie_share,
+            weighted=self._weighted,
+            of_no_drift=int(fates.standing_of(np.zeros(1, np.float32), found.value)[0]),
+        )
 
     def _with_threshold(self, drift: Drift, window: Window, later: Iterator[Window]) -> Window:
         """Find it on samples not yet trained on, from the first batch with a hot one. That may draw more windows."""
@@ -201,14 +210,18 @@ class Skipper:
         return window
 
     def _hot(self, batch: Batch) -> NDArray[np.bool_]:
-        self._numbering.check_shape(batch.ids)
-        hot: NDArray[np.bool_] = np.all((batch.ids >= 0) & (batch.ids < self._numbering.by_column.hot_sizes), axis=1)
+        ids = self._numbering.lay_out(batch.ids, batch.lists)
+        hot: NDArray[np.bool_] = np.all(batch.ids >= 0, axis=1) & np.all(
+            ids < self._numbering.by_place.hot_sizes, axis=1
+        )
         return hot
 
     def _find_threshold(self, drift: Drift, sample: Batch) -> None:
         state = self._state
         candidates = np.ones(len(sample), bool) & (sample.labels == 0 if self._weighted else True)
-        scores = thresholds.scores(self._numbering.number(sample.ids[candidates]), drift.distance, self._alpha)
+        numbering = self._numbering
+        rows = numbering.number(numbering.lay_out(sample.ids, sample.lists)[candidates])
+        scores = thresholds.scores(rows, numbering.starts[:-1], drift.distance, self._alpha)
         wanted = self._share * len(sample)
         if self._weighted:
             thinned = min(_THINNED_SHARE * len(scores), int(np.isfinite(scores).sum()))

@@ -1,7 +1,7 @@
 """From the rows' drift to the threshold that makes a share of the samples stale.
 
-A sample is stale when at least alpha of its rows are, which is to say that its score, the alpha-th smallest
-drift among its rows, is below the threshold. So the threshold for a share of samples is a quantile of scores.
+A sample is stale when at least alpha of its columns are, which is to say that its score, the alpha-th smallest
+drift among them, is below the threshold. So the threshold for a share of samples is a quantile of scores.
 """
 
 import math
@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+
+from hotset.trainer.kernels.interface import PADDING
 
 _Z_95 = 1.96
 
@@ -28,8 +30,12 @@ class Threshold:
     share: float
 
 
-def scores(rows: NDArray[np.int64], distance: NDArray[np.float32], alpha: int) -> NDArray[np.float32]:
-    return np.partition(distance[rows], alpha - 1, axis=1)[:, alpha - 1]
+def scores(
+    rows: NDArray[np.int64], starts: NDArray[np.int64], distance: NDArray[np.float32], alpha: int
+) -> NDArray[np.float32]:
+    """`starts` has each column's first place in `rows`. A list has the largest drift of its rows, or if empty none."""
+    drifts = np.maximum.reduceat(np.where(rows == PADDING, np.float32(0), distance[rows]), starts, axis=1)
+    return np.partition(drifts, alpha - 1, axis=1)[:, alpha - 1]
 
 
 def find(sample: NDArray[np.float32], share: float) -> Threshold | None:

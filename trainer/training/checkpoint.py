@@ -2,31 +2,40 @@
 
 The files go into a new folder, and checkpoint.json is replaced last, so a crash at any point leaves a whole
 checkpoint. Rows are stored by table and id, so neither the placement nor the hot budget shows.
+
+Format 2 is format 1 with what a reader of that would misread: lists, shapes of no preset of its own, and best weights.
+A checkpoint without those is written as format 1.
 """
 
+import dataclasses
 import json
 import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
+import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hotset.schemas import Manifest, SettingsError, records, storage
 from hotset.schemas.manifest import Table
 from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
-from hotset.trainer.reader.columns import table_numbers
+from hotset.trainer.reader.columns import Columns, ListColumn
 from hotset.trainer.settings import Settings, Shape
 from hotset.trainer.training.order import Position
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 INDEX = "checkpoint.json"
+DROPPED = -1
+"""In place of the new id of a row that has none."""
 
 _FILE_BYTES = 128 << 20
 _FILE = re.compile(r"checkpoint-[0-9a-f]{12}/part-\d{5,}\.safetensors")
@@ -40,13 +49,26 @@ _FIRST_SHAPES = {
 
 
 @dataclass(frozen=True, kw_only=True)
+class Best:
+    """The check with the lowest validation loss, in a run with --patience."""
+
+    epoch: int
+    step: int
+    validation_loss: float
+    checks_since: int = 0
+    files: dict[str, int] = field(default_factory=dict)
+    """Those of the checkpoint that was written there. Empty until it has been."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     id_space: str
     tables: tuple[Table, ...]
     dense_columns: list[str]
     id_columns: dict[str, str]
     """Each one's table, in the order of the model's inputs."""
+    list_columns: dict[str, ListColumn] = field(default_factory=dict)
     shape: Shape
     settings: Settings
     position: Position
@@ -58,6 +80,20 @@ class Checkpoint:
     bytes_moved: dict[str, int]
     files: dict[str, int]
     """The CRC-32 of each file, by its path within the run."""
+    best: Best | None = None
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(self.dense_columns, self.id_columns, self.list_columns)
+
+    @property
+    def result(self) -> dict[str, int]:
+        """The files of the weights that the run stands for: its best ones, or else its last."""
+        return self.best.files if self.best else self.files
+
+    @property
+    def all_files(self) -> set[str]:
+        return {*self.files, *self.result}
 
     def check_dataset(self, manifest: Manifest, run: Path) -> None:
         sizes = [[(table.name, table.num_embeddings) for table in owner.tables] for owner in (self, manifest)]
@@ -67,15 +103,31 @@ class Checkpoint:
                 "other values. To score new logs, encode them with `hotset apply` and the dataset that the "
                 "run was trained on."
             )
-        if self.dense_columns != manifest.dense_columns:
+        self.check_columns(manifest, run)
+
+    def check_columns(self, manifest: Manifest, run: Path) -> None:
+        columns = Columns.of(manifest)
+        if self.dense_columns != columns.dense:
             raise RunError(f"The checkpoint in {run} was trained on other dense columns: {self.dense_columns}.")
-        if list(self.id_columns.items()) != list(id_columns_of(manifest).items()):
+        if list(self.id_columns.items()) != list(columns.ids.items()):
             raise RunError(f"The checkpoint in {run} was trained on other id columns: {list(self.id_columns)}.")
+        if list(self.list_columns.items()) != list(columns.lists.items()):
+            lengths = {name: column.max_length for name, column in self.list_columns.items()}
+            raise RunError(f"The checkpoint in {run} was trained on other lists, or another max_length: {lengths}.")
+        if (names := [table.name for table in self.tables]) != [table.name for table in manifest.tables]:
+            raise RunError(f"The checkpoint in {run} was trained on other tables: {names}.")
 
 
-def id_columns_of(manifest: Manifest) -> dict[str, str]:
-    tables = [manifest.tables[number].name for number in table_numbers(manifest)]
-    return dict(zip(manifest.id_columns, tables, strict=True))
+def differences(before: Mapping[str, object], now: Mapping[str, object]) -> str:
+    """In words, the options that were otherwise."""
+    return "; ".join(f"{name} {value}, not {now[name]}" for name, value in before.items() if value != now[name])
+
+
+def versioned(checkpoint: Checkpoint) -> Checkpoint:
+    """With the oldest format that holds it."""
+    widths = {"bottom": list(checkpoint.shape.bottom), "top": list(checkpoint.shape.top)}
+    needs_more = checkpoint.list_columns or checkpoint.best or widths != _FIRST_SHAPES.get(checkpoint.settings.model)
+    return dataclasses.replace(checkpoint, format_version=2 if needs_more else 1)
 
 
 def local_folder(path: storage.PathLike) -> Path:
@@ -89,13 +141,13 @@ def read_index(run: Path) -> Checkpoint:
     path = run / INDEX
     try:
         data = json.loads(path.read_bytes())
-        if isinstance(data, dict) and data.get("format_version") != FORMAT_VERSION:
+        if isinstance(data, dict) and data.get("format_version") not in FORMAT_VERSIONS:
             raise RunError(
-                f"{path} has format version {data.get('format_version')!r}, and this hotset reads version "
-                f"{FORMAT_VERSION}. Upgrade hotset."
+                f"{path} has format version {data.get('format_version')!r}, and this hotset reads up to "
+                f"version {FORMAT_VERSIONS[-1]}. Upgrade hotset."
             )
         checkpoint = records.restore(Checkpoint, _completed(data))
-        if not all(map(_FILE.fullmatch, checkpoint.files)):
+        if not all(map(_FILE.fullmatch, checkpoint.all_files)):
             raise ValueError("it lists a file that is not a checkpoint's")
     except (FileNotFoundError, NotADirectoryError):
         raise RunError(f"{run} holds no checkpoint. `hotset-train fit` writes one.") from None
@@ -114,8 +166,8 @@ def _completed(data: Any) -> Any:
     return {**data, "shape": shape, "id_columns": {table.name: table.name for table in tables}}
 
 
-def read_tensors(run: Path, checkpoint: Checkpoint) -> Iterator[tuple[str, Tensor]]:
-    for name, crc in checkpoint.files.items():
+def read_tensors(run: Path, files: Mapping[str, int]) -> Iterator[tuple[str, Tensor]]:
+    for name, crc in files.items():
         try:
             content = (run / name).read_bytes()
         except OSError as error:
@@ -133,22 +185,49 @@ def rows_of(tables: Tables) -> Iterator[tuple[str, Tensor]]:
         yield f"rows/{table}/{first_id}", tables.copy_out(rows)
 
 
-def restore(run: Path, checkpoint: Checkpoint, tables: Tables) -> dict[str, dict[str, Tensor]]:
-    """Load the rows into `tables`, with as much state as they have room for. Returns the other tensors."""
-    loaded = 0
+def read(
+    run: Path, files: Mapping[str, int], tables: Sequence[Table], take: Callable[[int, int, Tensor], None]
+) -> dict[str, dict[str, Tensor]]:
+    """Give `take` each piece of rows, in order, with its table's number and first id. Returns the other tensors."""
+    incomplete = RunError(f"{run / INDEX} is damaged: the files that it lists hold only a part of the model.")
+    loaded = [0] * len(tables)
     others: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}, "skipper": {}}
-    for name, tensor in read_tensors(run, checkpoint):
+    for name, tensor in read_tensors(run, files):
         group, _, rest = name.partition("/")
-        if group == "rows":
-            table, first_id = map(int, rest.split("/"))
-            rows = tables.numbering.of_table(table, first_id, first_id + len(tensor))
-            tables.copy_in(rows, tensor[:, : tables.width])
-            loaded += len(tensor)
-        else:
+        if group != "rows":
             others.setdefault(group, {})[rest] = tensor
-    if loaded != tables.numbering.rows or not others["model"]:
-        raise RunError(f"{run / INDEX} is damaged: the files that it lists hold only a part of the model.")
+            continue
+        table, first_id = map(int, rest.split("/"))
+        if table >= len(tables) or not loaded[table] == first_id <= tables[table].num_embeddings - len(tensor):
+            raise incomplete
+        take(table, first_id, tensor)
+        loaded[table] += len(tensor)
+    if loaded != [table.num_embeddings for table in tables] or not others["model"]:
+        raise incomplete
     return others
+
+
+def restore(
+    run: Path,
+    files: Mapping[str, int],
+    saved_tables: Sequence[Table],
+    tables: Tables,
+    new_ids: Callable[[int], NDArray[np.int32]] | None = None,
+) -> dict[str, dict[str, Tensor]]:
+    """Load the rows into `tables`, with as much state as they have room for. Returns the other tensors.
+
+    Where ids have changed, `new_ids` gives for a table's number each saved row's id in `tables`, or DROPPED.
+    """
+
+    def take(table: int, first_id: int, records: Tensor) -> None:
+        ids = np.arange(first_id, first_id + len(records))
+        if new_ids:
+            ids = new_ids(table)[ids].astype(np.int64)
+            records = records[torch.from_numpy(ids != DROPPED)]
+            ids = ids[ids != DROPPED]
+        tables.copy_in(tables.numbering.of_ids(table, ids), records[:, : tables.width])
+
+    return read(run, files, saved_tables, take)
 
 
 def write_tensors(run: Path, tensors: Iterable[tuple[str, Tensor]]) -> dict[str, int]:
@@ -172,9 +251,9 @@ def commit(run: Path, checkpoint: Checkpoint) -> None:
 
 
 def sweep(run: Path) -> None:
-    """Remove the files of earlier and unfinished checkpoints, and nothing else."""
+    """Remove the files of earlier and unfinished checkpoints, apart from the best, and nothing else."""
     try:
-        current = read_index(run).files if (run / INDEX).exists() else {}
+        current = read_index(run).all_files if (run / INDEX).exists() else set()
     except RunError:  # an --overwrite will replace this index, and until then any file may be its own
         return
     for folder in run.glob("checkpoint-" + "[0-9a-f]" * 12 + "/"):

@@ -1,7 +1,8 @@
-"""What a run tells: progress on standard error, and in its folder log.jsonl and metrics.json."""
+"""What a run tells: progress on standard error, and in its folder log.jsonl, metrics.json and any charts."""
 
 import contextlib
 import fcntl
+import importlib.util
 import json
 import time
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ LOG = "log.jsonl"
 METRICS = "metrics.json"
 NEW_LOG = "log.new.jsonl"
 """The log of an --overwrite until its first checkpoint. Until then the run before it stays whole."""
+CHARTS = "tensorboard"
+_CHARTED = ("loss", "validation_loss", "validation_auc", "samples_per_second", "samples_skipped")
 _LOCK = ".hotset-run"
 
 
@@ -61,12 +64,22 @@ def unfinished_overwrite(run: Path) -> dict[str, Any] | None:
     return event if isinstance(event, dict) else None
 
 
+def require_tensorboard() -> None:
+    if importlib.util.find_spec("tensorboard") is None:
+        raise RunError(
+            "--tensorboard needs tensorboard, which is not installed. Install hotset with its [tensorboard] extra: "
+            'pip install ".[tensorboard]" in a checkout.'
+        )
+
+
 class Journal:
     """With no folder it writes no file, which suits every rank but the first."""
 
-    def __init__(self, run: Path | None, *, progress: bool) -> None:
+    def __init__(self, run: Path | None, *, progress: bool, tensorboard: bool = False) -> None:
         self.notes: list[str] = []
         self._run = run
+        self._tensorboard = tensorboard
+        self._charts: Any = None
         self._log = LOG
         self._next_update = 0.0
         self._console = Console(stderr=True, quiet=not (progress and run), highlight=False, soft_wrap=True)
@@ -91,7 +104,14 @@ class Journal:
                         (self._run / LOG).unlink(missing_ok=True)
                 checkpoint.sweep(self._run)
         self._task = self._bar.add_task("training", total=steps, completed=done)
-        with contextlib.nullcontext() if self._bar.disable else self._bar:
+        with contextlib.ExitStack() as stack:
+            if self._run and self._tensorboard:
+                from torch.utils.tensorboard.writer import SummaryWriter
+
+                with writing(self._run / CHARTS):  # `purge_step` hides what an earlier run charted from here on
+                    self._charts = stack.enter_context(SummaryWriter(self._run / CHARTS, purge_step=done + 1))
+            if not self._bar.disable:
+                stack.enter_context(self._bar)
             yield
 
     def advance(self, done: int) -> None:
@@ -111,6 +131,15 @@ class Journal:
         if self._run:
             with writing(self._run / self._log), (self._run / self._log).open("a") as file:
                 file.write(json.dumps({"event": event, "time": round(time.time(), 3), **fields}) + "\n")
+
+    def check(self, done: int, **fields: Any) -> None:
+        """`done` counts the steps of all epochs."""
+        self.log("check", **fields)
+        if self._charts:
+            for name in _CHARTED:
+                if fields[name] is not None:
+                    self._charts.add_scalar(name, fields[name], done)
+            self._charts.flush()
 
     def saved(self, **position: int) -> None:
         """A checkpoint has been written. An --overwrite's first one ends the run before it."""

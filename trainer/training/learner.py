@@ -13,7 +13,8 @@ from torch import Tensor
 from hotset.trainer.embedding.optimizers import Optimizer
 from hotset.trainer.kernels import plain
 from hotset.trainer.kernels.interface import Kernels, Lookups
-from hotset.trainer.models.dlrm import DLRM
+from hotset.trainer.models.choice import Model
+from hotset.trainer.reader.columns import Columns
 from hotset.trainer.settings import Settings
 from hotset.trainer.training.ranks import Ranks
 
@@ -21,7 +22,8 @@ from hotset.trainer.training.ranks import Ranks
 class Learner:
     def __init__(
         self,
-        model: DLRM,
+        model: Model,
+        columns: Columns,
         optimizer: Optimizer,
         kernels: Kernels,
         settings: Settings,
@@ -31,6 +33,8 @@ class Learner:
         self._optimizer = optimizer
         self._ranks = ranks
         self._device = device
+        self._dense_columns = len(columns.dense)
+        self._padded = bool(columns.lists)
         self._dim = settings.shape.dim
         self._bf16 = settings.precision == "bf16"
         self._scale = 1 / (settings.batch_size * ranks.size)
@@ -44,19 +48,21 @@ class Learner:
         self._totals = self._weights.new_zeros(2, dtype=torch.float64)
 
         self._kernels = kernels
-        self._model: Callable[[Tensor, Tensor | Lookups, Kernels], Tensor] = model
+        self._model: Callable[[Tensor, Tensor | Lookups, Tensor, Kernels], Tensor] = model
         if settings.compile and kernels is plain.KERNELS:
             self._model = torch.compile(model, dynamic=False)
         elif settings.compile:  # it cannot see into the fused kernels, so it gets what lies around them
             self._kernels = dataclasses.replace(kernels, mlp=torch.compile(plain.mlp, dynamic=False))
 
     def differentiate(self, values: Tensor, records: Tensor, slots: Tensor) -> Tensor:
-        """Set `gradients`, and return those of the lookups. `values` has dense values, label and weight."""
-        lookups = Lookups.of(records, slots, self._dim)
+        """Set `gradients`, and return those of the lookups. `values` is as a `Packed` has them."""
+        lookups = Lookups.of(records, slots, self._dim, padded=self._padded)
+        dense = values[:, : self._dense_columns]
+        lengths = values[:, self._dense_columns : -2]
         precision = torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False)
         with torch.enable_grad(), precision:
             vectors = plain.read(lookups) if self._kernels is plain.KERNELS else lookups
-            logits = self._model(values[:, :-2], vectors, self._kernels)
+            logits = self._model(dense, vectors, lengths, self._kernels)
         of_logits = self._kernels.loss_gradient(
             logits.detach(), values[:, -2], values[:, -1], self._scale, self._totals
         )
@@ -73,4 +79,4 @@ class Learner:
         ours = self._totals.tolist() if self._weights.isfinite().all() else [math.nan, 0]
         self._totals.zero_()
         losses, weights = zip(*self._ranks.gather(ours), strict=True)
-        return float(sum(losses) / max(sum(weights), 1))
+        return float(sum(losses) / (sum(weights) or 1))

@@ -6,33 +6,50 @@ is where the loss is read, staleness measured and the checkpoint written; and wh
 """
 
 import contextlib
-import dataclasses
 import math
 import time
+from pathlib import Path
 from typing import Any
 
+from hotset.schemas import storage
 from hotset.trainer.errors import RunError
 from hotset.trainer.reader.reader import ShardReader
-from hotset.trainer.reader.window import WINDOW_SAMPLES, Windowed
-from hotset.trainer.settings import Settings
+from hotset.trainer.reader.window import WINDOW_SAMPLES, Windowed, window_samples_of
+from hotset.trainer.settings import Settings, as_json
 from hotset.trainer.training import order, summary
 from hotset.trainer.training.journal import Journal
 from hotset.trainer.training.metrics import Probe
+from hotset.trainer.training.patience import Patience
 from hotset.trainer.training.state import TrainingState
 
 _MIN_STEPS_PER_CHECK = 16
 _DISK_BYTES_PER_SECOND = 300e6  # a guess at a checkpoint's cost, until one has been timed
 
 
-def start_of(reader: ShardReader, settings: Settings) -> dict[str, Any]:
+def start_of(reader: ShardReader, settings: Settings, warm_start: Path | None) -> dict[str, Any]:
     """What the log says of a run as it starts."""
-    return {"dataset": reader.state_dict()["dataset"], "settings": dataclasses.asdict(settings)}
+    return {
+        "dataset": reader.state_dict()["dataset"],
+        "settings": as_json(settings),
+        "warm_start": warm_start and str(warm_start),
+    }
 
 
 class Loop:
-    def __init__(self, state: TrainingState, probe: Probe, journal: Journal, checkpoint_seconds: float | None) -> None:
+    def __init__(
+        self,
+        state: TrainingState,
+        dataset: storage.PathLike,
+        patience: Patience,
+        journal: Journal,
+        checkpoint_seconds: float | None,
+    ) -> None:
+        manifest = state.reader.manifest
+        samples = min(max(manifest.splits["train"].samples // 256, 2048), 1 << 15)
         self._state = state
-        self._probe = probe
+        self._probe = Probe(dataset, samples, state.ranks) if manifest.shards_of("validation") else None
+        """Small, so that it costs little. It guards and steers with --patience too, which so changes no step."""
+        self._patience = patience
         self._journal = journal
         self._steps = len(state.reader)
         self._all_steps = state.settings.epochs * self._steps
@@ -45,7 +62,7 @@ class Loop:
         self._save_seconds = sum(state.tables.nbytes.values()) / _DISK_BYTES_PER_SECOND
         self._logged_thresholds = len(state.skipper.report()["history"])
 
-    def train(self, *, afresh: bool) -> None:
+    def train(self, start: dict[str, Any], *, afresh: bool) -> None:
         state = self._state
         position = state.position
         journal = self._journal
@@ -54,16 +71,18 @@ class Loop:
             f"Training on {state.device}, {state.settings.placement}, with {state.kernels.name} kernels: "
             f"{numbering.hot_rows:,} of {numbering.rows:,} rows are hot, and an epoch has {self._steps:,} steps."
         )
-        if not self._probe.available and (self._guarded or self._adaptive):
+        if not self._probe and (self._guarded or self._adaptive):
             journal.note("There are no validation samples, so no loss guards the skipping or steers the order.")
         with journal.training(steps=self._all_steps, done=self._done(), afresh=afresh):
-            journal.log("start", epoch=position.epoch, step=position.step, **start_of(state.reader, state.settings))
-            window_samples = max(WINDOW_SAMPLES // state.ranks.size, 1)
+            journal.log("start", epoch=position.epoch, step=position.step, **start)
+            window_samples = max(window_samples_of(numbering.columns) // state.ranks.size, 1)
             for number in range(position.epoch, state.settings.epochs):
                 with contextlib.closing(order.Epoch(state.reader, position, self._adaptive, window_samples)) as epoch:
-                    while position.epoch == number:
+                    while position.epoch == number and not self._patience.exhausted:
                         self._train_stretch(epoch)
                         self._check()
+                if self._patience.exhausted:
+                    break
 
     def _train_stretch(self, epoch: order.Epoch) -> None:
         state = self._state
@@ -90,11 +109,12 @@ class Loop:
         finished = self._done() == self._all_steps
         swapping = self._adaptive and position.step == position.phase_end
         loss = state.learner.take_loss()
-        validation_loss = None
-        if self._probe.available and (swapping or (due and self._guarded)):
-            with state.timing("probes"):
-                validation_loss = self._probe.loss(state.model, state.embedding)
-        if not math.isfinite(loss + (validation_loss or 0)):
+        with state.timing("probes"):
+            probed = self._probe.score(state.model, state.tables) if self._probe else {}
+            judged = self._patience.score() if due else None
+        validation_loss = probed.get("log_loss")
+        validation = judged or probed
+        if not math.isfinite(loss + (validation_loss or 0) + (validation.get("log_loss") or 0)):
             raise RunError(
                 f"The loss is no longer finite, by step {position.step:,} of epoch {position.epoch + 1}. "
                 f"Lower --lr, or look for extreme dense values. Any checkpoint in {state.folder} is from "
@@ -102,14 +122,16 @@ class Loop:
             )
         if swapping and validation_loss is not None:
             order.steer(position, validation_loss)
-        self._tell(loss, validation_loss, aloud=due)
+        self._tell(loss, validation, aloud=due)
+        is_best = False
         if due:
+            is_best = self._patience.judge(judged)
             with state.timing("staleness"):  # at the very end too, so that more epochs can follow as if planned
                 state.skipper.measure(validation_loss=validation_loss)
         if position.step == self._steps:
             position.next_epoch()
         spacing = 10 * self._save_seconds if self._checkpoint_seconds is None else self._checkpoint_seconds
-        if finished or (due and time.monotonic() - self._saved_at >= spacing):
+        if finished or is_best or self._patience.exhausted or (due and time.monotonic() - self._saved_at >= spacing):
             self._save()
 
     def _save(self) -> None:
@@ -121,7 +143,7 @@ class Loop:
         self._save_seconds = self._saved_at - started
         self._journal.saved(epoch=state.position.epoch, step=state.position.step)
 
-    def _tell(self, loss: float, validation_loss: float | None, *, aloud: bool) -> None:
+    def _tell(self, loss: float, validation: dict[str, Any], *, aloud: bool) -> None:
         state = self._state
         position = state.position
         history = state.skipper.report()["history"]
@@ -129,12 +151,12 @@ class Loop:
             self._journal.log("threshold", **entry)
         self._logged_thresholds = len(history)
         rate = summary.samples_per_second(state)
-        self._journal.log(
-            "check",
+        scores = {"loss": loss, "validation_loss": validation.get("log_loss"), "validation_auc": validation.get("auc")}
+        self._journal.check(
+            self._done(),
             epoch=position.epoch,
             step=position.step,
-            loss=loss,
-            validation_loss=validation_loss,
+            **scores,
             samples_trained=state.samples_trained,
             samples_skipped=state.samples_skipped,
             samples_per_second=rate,
@@ -142,9 +164,10 @@ class Loop:
         )
         if aloud:
             samples_left = (self._all_steps - self._done()) * state.settings.batch_size * state.ranks.size
+            told = [f"{name.replace('_', ' ')} {score:.4f}" for name, score in scores.items() if score is not None]
             self._journal.say(
                 f"epoch {position.epoch + 1}/{state.settings.epochs} {position.step / self._steps:4.0%}  "
-                f"loss {loss:.4f}  {rate:,.0f} samples/s  {state.samples_skipped:,} skipped  "
+                f"{'  '.join(told)}  {rate:,.0f} samples/s  {state.samples_skipped:,} skipped  "
                 f"{samples_left / rate:,.0f} s left"
             )
 

@@ -21,7 +21,8 @@ from torch import Tensor
 
 from hotset.trainer.device import is_out_of_memory
 from hotset.trainer.errors import RunError
-from hotset.trainer.reader.window import Window, bounds_of, join, ranges, tell_nobody
+from hotset.trainer.reader.ragged import bounds_of, ranges
+from hotset.trainer.reader.window import Window, join, tell_nobody
 
 T = TypeVar("T")
 

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from hotset.schemas import Manifest
 from hotset.trainer import device as devices
 from hotset.trainer.embedding.layer import HotEmbedding, tables_of
 from hotset.trainer.embedding.optimizers import RULES
 from hotset.trainer.errors import RunError
 from hotset.trainer.kernels import choice
-from hotset.trainer.models import dlrm
+from hotset.trainer.models.choice import Model, build
+from hotset.trainer.reader.columns import Columns
 from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings, flag
 from hotset.trainer.skipping.skipper import Skipper
@@ -26,8 +27,9 @@ from hotset.trainer.training.learner import Learner
 from hotset.trainer.training.order import Position
 from hotset.trainer.training.ranks import Ranks
 from hotset.trainer.training.step import Step
+from hotset.trainer.training.warm_start import WarmStart
 
-_FIXED_FOR_A_RUN = ("layer_norm", "optimizer")
+_FIXED_FOR_A_RUN = ("optimizer",)
 _FIXED_FOR_AN_EPOCH = ("batch_size", "order", "seed")
 
 
@@ -47,15 +49,18 @@ class TrainingState:
         self.device = device
         self.ranks = ranks
         self.position = Position()
+        self.best: checkpoint.Best | None = None
         self.samples_trained = 0
         self.seconds: dict[str, float] = defaultdict(float)
         self._skipped_earlier = 0
         manifest = reader.manifest
+        columns = Columns.of(manifest)
         shape = settings.shape
         with self.timing("setup"):
+            self.model = build(columns, shape, settings.seed)
             rule = RULES[settings.optimizer]
-            columns = len(manifest.id_columns)
-            self.kernels = choice.choose(settings.kernels, device, rule, shape.dim, columns, tell=journal.note)
+            vectors = len(columns.tables)
+            self.kernels = choice.choose(settings.kernels, device, rule, shape.dim, vectors, tell=journal.note)
             self.embedding = HotEmbedding(
                 manifest,
                 dim=shape.dim,
@@ -68,13 +73,14 @@ class TrainingState:
                 kernels=self.kernels.name,
             )
             self.tables = tables_of(self.embedding)
-            self.model = dlrm.build(manifest, shape, settings.seed)
             # Before the step is captured, since that has to count the uses of rows.
             self.skipper = Skipper(self.embedding, settings.skipping, seed=settings.seed, agree=ranks.agree)
-            _require_room_for_a_batch(manifest, settings, device)
+            _require_room_for_a_batch(self.model, settings, device)
             with _compiling(settings):
-                self.learner = Learner(self.model, self.tables.optimizer, self.kernels, settings, device, ranks)
-                self.step = Step(self.learner, self.tables, settings.batch_size, len(manifest.dense_columns), ranks)
+                self.learner = Learner(
+                    self.model, columns, self.tables.optimizer, self.kernels, settings, device, ranks
+                )
+                self.step = Step(self.learner, self.tables, settings.batch_size, ranks)
 
     @property
     def samples_skipped(self) -> int:
@@ -93,6 +99,7 @@ class TrainingState:
         if self.ranks.rank:
             return
         manifest = self.reader.manifest
+        columns = self.tables.numbering.columns
         skipper = self.skipper.state_dict()
         skipper_state = skipper.pop("state")
         groups = {
@@ -104,11 +111,14 @@ class TrainingState:
         with writing(f"A checkpoint in {self.folder}"):
             try:
                 files = checkpoint.write_tensors(self.folder, itertools.chain(tensors, checkpoint.rows_of(self.tables)))
+                if self.best and not self.best.files:
+                    self.best = dataclasses.replace(self.best, files=files)
                 index = checkpoint.Checkpoint(
                     id_space=manifest.id_space,
                     tables=manifest.tables,
-                    dense_columns=manifest.dense_columns,
-                    id_columns=checkpoint.id_columns_of(manifest),
+                    dense_columns=columns.dense,
+                    id_columns=columns.ids,
+                    list_columns=columns.lists,
                     shape=self.settings.shape,
                     settings=self.settings,
                     position=self.position,
@@ -119,15 +129,28 @@ class TrainingState:
                     seconds=self.seconds,
                     bytes_moved=self.tables.link.bytes_moved,
                     files=files,
+                    best=self.best,
                 )
-                checkpoint.commit(self.folder, index)
+                checkpoint.commit(self.folder, checkpoint.versioned(index))
             finally:
                 checkpoint.sweep(self.folder)
 
-    def resume(self, saved: checkpoint.Checkpoint, journal: Journal) -> None:
-        tensors = checkpoint.restore(self.folder, saved, self.tables)
+    def load_weights(self, files: dict[str, int]) -> dict[str, dict[str, Tensor]]:
+        """From files of this run, with the optimiser's state. Returns all their tensors but the rows."""
+        tensors = checkpoint.restore(self.folder, files, self.reader.manifest.tables, self.tables)
+        self._load_model(tensors)
+        return tensors
+
+    def warm_start(self, start: WarmStart) -> None:
+        saved = start.saved
+        self._load_model(checkpoint.restore(start.run, saved.result, saved.tables, self.tables, start.new_ids))
+
+    def _load_model(self, tensors: dict[str, dict[str, Tensor]]) -> None:
         self.model.load_state_dict(tensors["model"])
         self.learner.optimizer_state.copy_(tensors["optimizer"]["squares"])
+
+    def resume(self, saved: checkpoint.Checkpoint, journal: Journal) -> None:
+        tensors = self.load_weights(saved.files)
         self.position = saved.position
         self.samples_trained = saved.samples_trained
         for phase, seconds in saved.seconds.items():
@@ -145,7 +168,7 @@ class TrainingState:
         self._skipped_earlier = saved.samples_skipped - self.samples_skipped
         before = dataclasses.asdict(saved.settings)
         now = dataclasses.asdict(self.settings)
-        for name in ("lr", "checks", *_FIXED_FOR_AN_EPOCH):
+        for name in ("lr", "checks", "patience", *_FIXED_FOR_AN_EPOCH):
             if before[name] != now[name]:
                 journal.note(f"{flag(name)} was {before[name]}, and is now {now[name]}.")
 
@@ -156,8 +179,8 @@ def check_resumable(saved: checkpoint.Checkpoint, folder: Path, settings: Settin
         now = getattr(settings, name)
         if before != now:
             raise _other_options(folder, f"{flag(name)} {before}, not {now}")
-    if saved.shape != settings.shape:
-        raise _other_options(folder, f"--model {saved.settings.model} and --embedding-dim {saved.shape.dim}")
+    if differences := checkpoint.differences(saved.shape.options(), settings.shape.options()):
+        raise _other_options(folder, f"--model {saved.settings.model} and {differences}")
     if saved.position.step and saved.reader["world_size"] != ranks.size:
         raise RunError(
             f"The run in {folder} stopped within an epoch, with a world size of "
@@ -169,13 +192,9 @@ def _other_options(folder: Path, options: str) -> RunError:
     return RunError(f"The run in {folder} was started with {options}. Resume it with the same options.")
 
 
-def _require_room_for_a_batch(manifest: Manifest, settings: Settings, device: torch.device) -> None:
+def _require_room_for_a_batch(model: Model, settings: Settings, device: torch.device) -> None:
     """Linux grants more memory than it has, and then kills the process without a word. So ask first."""
-    shape = settings.shape
-    columns = len(manifest.id_columns)
-    # The least that a step holds at once: the layers' outputs, and the gradients of the pairs and the lookups.
-    values = sum(shape.bottom) + sum(shape.top) + 2 * dlrm.pairs_of(columns) + columns * shape.dim
-    needed = settings.batch_size * values * (2 if settings.precision == "bf16" else 4)
+    needed = settings.batch_size * model.step_values * (2 if settings.precision == "bf16" else 4)
     free = devices.free_bytes(device)
     if free is not None and needed > free:
         raise RunError(

@@ -20,18 +20,18 @@ from hotset.trainer.training.ranks import Ranks
 class Step:
     """What it captures must not refer to it, or the tables and graphs would wait for the garbage collector."""
 
-    def __init__(self, learner: Learner, tables: Tables, batch_size: int, dense_columns: int, ranks: Ranks) -> None:
+    def __init__(self, learner: Learner, tables: Tables, batch_size: int, ranks: Ranks) -> None:
         self._tables = tables
         device = tables.device
         samples = batch_size * ranks.size
         columns = tables.numbering.columns
         # Every sample has weight zero for now, so the trial runs of a capture change nothing.
-        self._values = torch.zeros(samples, dense_columns + 2, device=device)
-        self._slots = torch.zeros(samples, columns, dtype=tables.slot_type, device=device)
+        self._values = torch.zeros(samples, len(columns.dense) + len(columns.lists) + 2, device=device)
+        self._slots = torch.zeros(samples, columns.places, dtype=tables.slot_type, device=device)
         if tables.placement != "hybrid":
             self._on_device = _step_on_device(learner, tables, self._values, self._slots, ranks)
         if tables.placement in ("fae", "hybrid"):
-            self._vectors = torch.zeros(samples, columns, tables.dim, device=device)
+            self._vectors = torch.zeros(samples, columns.places, tables.dim, device=device)
             self._on_vectors = _step_on_vectors(learner, self._values, self._vectors)
 
     def __call__(self, batch: DeviceBatch) -> None:

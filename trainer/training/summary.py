@@ -1,21 +1,19 @@
 """The end of a run: held-out metrics, and where its time and bytes went."""
 
-import dataclasses
-import math
 from typing import Any
 
 from hotset.schemas import storage
 from hotset.trainer import device as devices
-from hotset.trainer.errors import RunError
+from hotset.trainer.settings import as_json
 from hotset.trainer.training.journal import Journal
-from hotset.trainer.training.metrics import evaluate, held_out
+from hotset.trainer.training.metrics import of_split
 from hotset.trainer.training.state import TrainingState
 
 _SHORTFALL = 0.03
 
 
 def training_seconds(state: TrainingState) -> float:
-    """Reading, staging, steps and all that skipping costs; not set-up, checkpoints or the last evaluation."""
+    """Reading, staging, steps, checks and all that skipping costs; not set-up, checkpoints or the last evaluation."""
     return state.seconds["steps"] + state.seconds["staleness"] + state.seconds["probes"]
 
 
@@ -28,20 +26,21 @@ def conclude(state: TrainingState, dataset: storage.PathLike, journal: Journal) 
     skipping = state.skipper.report()
     splits = {}
     with state.timing("evaluation"):
+        best = state.ranks.gather(state.best)[0]  # only the first rank knows its files, once it has written them
+        if best and best.checks_since:
+            state.load_weights(best.files)
         for split in ("validation", "test"):
-            batches = held_out(dataset, state.reader.manifest, split, state.ranks)
-            splits[split] = evaluate(state.model, state.embedding, batches, state.ranks)
-            if not math.isfinite(splits[split]["log_loss"] or 0):
-                raise RunError(f"The loss on the {split} split is not finite. Lower --lr, or check its dense values.")
+            splits[split] = of_split(state.model, state.tables, dataset, split, state.ranks)
     if state.settings.skipping.active:
         _explain(skipping, state, journal)
         spared = state.samples_skipped * state.seconds["steps"] / state.samples_trained
-        skipping["seconds_saved_estimate"] = spared - state.seconds["staleness"] - state.seconds["probes"]
+        skipping["seconds_saved_estimate"] = spared - state.seconds["staleness"]
     metrics = {
         "samples_trained": state.samples_trained,
         "samples_skipped": state.samples_skipped,
         "samples_per_second": samples_per_second(state),
         **splits,
+        "best": best and {name: getattr(best, name) for name in ("epoch", "step", "validation_loss", "checks_since")},
         "seconds": {"training": training_seconds(state), **state.seconds},
         "bytes_moved": dict(state.tables.link.bytes_moved),
         "embedding_bytes": state.tables.nbytes,
@@ -51,7 +50,7 @@ def conclude(state: TrainingState, dataset: storage.PathLike, journal: Journal) 
         "device": str(state.device),
         "kernels": state.kernels.name,
         "world_size": state.ranks.size,
-        "settings": dataclasses.asdict(state.settings),
+        "settings": as_json(state.settings),
     }
     journal.conclude(metrics)
     return metrics

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from hotset.trainer.kernels import fused, plain
-from hotset.trainer.kernels.interface import Lookups, Rows, Rule
+from hotset.trainer.kernels.interface import PADDING, Lookups, Rows, Rule
 from tests.trainer.reference import finished, python
 
 SIZES = [(1, 1), (4, 3), (16, 26), (17, 32), (70, 66)]
@@ -55,6 +55,7 @@ def update(kernels, rule, lookups, dim, *, watched=20, slot_type=torch.int32):
     )
     for _ in range(2):
         slots = (300 * torch.rand(lookups) ** 3).to(slot_type)
+        slots[1::7] = PADDING
         gradients = torch.randn(lookups, dim) * (torch.rand(lookups, 1) < 0.8) * (torch.rand(lookups, dim) < 0.5)
         kernels.update_rows(rule, rows, slots, gradients, torch.tensor(0.1))
     return rows.records, rows.uses[:-1]
@@ -96,9 +97,23 @@ def test_the_loss_even_of_extreme_logits(kernels, samples):
 
 @pytest.mark.parametrize("rule", Rule)
 @pytest.mark.parametrize("dim", [1, 16, 70])
-def test_the_sparse_update_with_repeated_and_frozen_rows(kernels, rule, dim):
+def test_the_sparse_update_with_padding_and_repeated_and_frozen_rows(kernels, rule, dim):
     assert_same(lambda each: update(each, rule, 150, dim), kernels)
     assert_same(lambda each: update(each, rule, 1, dim, watched=0, slot_type=torch.int64), kernels)
+
+
+@pytest.mark.parametrize("rule", Rule)
+def test_padding_reads_counts_and_updates_no_row(kernels, rule):
+    slots = torch.full((2, 3), PADDING, dtype=torch.int32)
+    for each in (kernels, plain.KERNELS):
+        memory = torch.ones(7, 8)  # the rows lie inside, so that a write just before them shows
+        uses = torch.zeros(7, dtype=torch.int32)
+        rows = Rows(memory[1:6], torch.zeros(7, dtype=torch.int32)[1:6], uses[1:], torch.zeros(7, dtype=bool)[1:])
+        each.update_rows(rule, rows, slots.flatten(), torch.full((6, 4), torch.nan), torch.tensor(0.1))
+        assert memory.eq(1).all()
+        assert not uses.any()
+        lookups = Lookups.of(torch.full((5, 8), torch.nan), slots, 4, padded=True)
+        assert not each.interact(torch.ones(2, 4), lookups)[:, 4:].any()
 
 
 @pytest.mark.parametrize("rule", Rule)

@@ -238,3 +238,15 @@ cli.main()
     assert code == 1
     assert output.startswith("2000 samples\nError: `fit` needs ")
     assert "[train]" in output
+
+
+@pytest.mark.parametrize("order", ["interleaved", "mixed"])
+def test_drop_last_leaves_full_batches_on_every_rank(dataset, order):
+    options = {"batch_size": 48, "world_size": 3, "order": order}
+    readers = [ShardReader(dataset, rank=rank, drop_last=True, **options) for rank in range(3)]
+    batches = [batch for reader in readers for batch in reader]
+    assert [len(batch) for batch in batches] == [48] * 3 * len(readers[0])
+    assert 0 < 2000 - len(set(concatenate(batches).rows)) == 2000 - 48 * len(batches) < 144 * len(readers[0].steps)
+    assert list(ShardReader(dataset, batch_size=2001, order=order, drop_last=True)) == []
+    with pytest.raises(SettingsError, match="another drop_last: False, not True"):
+        readers[0].load_state_dict(ShardReader(dataset, **options).state_dict())

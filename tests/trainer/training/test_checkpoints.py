@@ -163,7 +163,7 @@ def test_failures_leave_the_last_checkpoint_intact(dataset, run, half_done, tmp_
     refused(RunError, "another id space", write_dataset(tmp_path / "other", table_rows=(5, 40, 301)))
     refused(RunError, "--optimizer adagrad, not sgd", optimizer="sgd")
     refused(RunError, "--batch-size 24, not 25", batch_size=25)
-    refused(RunError, "--model small and --embedding-dim 4", embedding_dim=8)
+    refused(RunError, "--model small and --embedding-dim 4, not 8", embedding_dim=8)
     damaged = shutil.copytree(dataset, tmp_path / "damaged")
     (damaged / "test/hot/part-00000.parquet").unlink()
     refused(DatasetError, "test/hot/part-00000.parquet is missing", damaged)
@@ -215,7 +215,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused(dataset, run, tmp_path):
     refused("part-00000.safetensors is damaged")
     part.unlink()
     refused("cannot be read")
-    for change, message in (({"files": {}}, "only a part of the model"), ({"format_version": 2}, "Upgrade")):
+    for change, message in (({"files": {}}, "only a part of the model"), ({"format_version": 3}, "Upgrade")):
         checkpoint.commit(run, dataclasses.replace(saved, **change))
         refused(message)
     (run / "checkpoint.json").write_text("{")

@@ -27,11 +27,13 @@ from hotset.trainer import fit
 from hotset.trainer.training.step import Step
 from tests.trainer.reference import OFF, small
 
-dataset, out, device = sys.argv[1:]
+dataset, with_lists, out, device = sys.argv[1:]
 torch.distributed.init_process_group("gloo" if device == "cpu" else "nccl")
 fit(dataset, f"{out}/resident", small(placement="resident", batch_size=12, skip=OFF, device=device))
 fit(dataset, f"{out}/staged", small(batch_size=12, staging_rows=48, skip=OFF, device=device))
 fit(dataset, f"{out}/skipping", small(batch_size=12, device=device))
+fit(with_lists, f"{out}/lists", small(batch_size=12, staging_rows=100, skip=OFF, device=device))
+fit(with_lists, f"{out}/patient", small(batch_size=12, lr=0.3, epochs=20, patience=2, device=device))
 
 real, steps, doomed = Step.__call__, iter(range(55)), os.environ["RANK"] == "1"
 Step.__call__ = lambda *a: os._exit(3) if next(steps, None) is None and doomed else real(*a)
@@ -53,10 +55,12 @@ def pooled(dataset):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, two_gpus])])
-def test_two_processes_equal_one_and_resume_after_one_dies(dataset, tmp_path, monkeypatch, device):
+def test_two_processes_equal_one_and_resume_after_one_dies(dataset, list_dataset, tmp_path, monkeypatch, device):
     # Started by hand, since torchrun would end the survivor whether or not it hangs.
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    ranks = [python("-c", WORKER, dataset, tmp_path, device, RANK=r, LOCAL_RANK=r, **meeting) for r in "01"]
+    ranks = [
+        python("-c", WORKER, dataset, list_dataset, tmp_path, device, RANK=r, LOCAL_RANK=r, **meeting) for r in "01"
+    ]
     (code, output), (other_code, _) = map(finished, ranks)
     assert (code != 0, other_code) == (True, 3), output
     assert device == "cuda" or "RunError: The other ranks cannot be reached" in output
@@ -65,6 +69,12 @@ def test_two_processes_equal_one_and_resume_after_one_dies(dataset, tmp_path, mo
     expected = train_plainly(Manifest.load(dataset), small(batch_size=12), pooled(dataset), world_size=2)
     for placement in ("resident", "staged"):
         assert_same_to_rounding(weights_of(tmp_path / placement), expected)
+
+    expected = train_plainly(Manifest.load(list_dataset), small(batch_size=12), pooled(list_dataset), world_size=2)
+    assert_same_to_rounding(weights_of(tmp_path / "lists"), expected)
+    patient = json.loads((tmp_path / "patient/metrics.json").read_text())
+    assert (patient["best"]["checks_since"], patient["samples_skipped"] > 0) == (2, True)
+    assert patient["validation"]["log_loss"] == pytest.approx(patient["best"]["validation_loss"], abs=1e-6)
 
     with pytest.raises(RunError, match="world size of 2, not 1"):
         fit(dataset, tmp_path / "killed", small(batch_size=12), resume=True)

@@ -1,5 +1,6 @@
 import dataclasses
 import gc
+import shutil
 import weakref
 
 import pytest
@@ -132,10 +133,10 @@ def test_running_out_of_memory_is_no_lost_rank(short_dataset, tmp_path, monkeypa
         fit(short_dataset, tmp_path, small())
 
 
-def test_two_columns_can_share_a_table(short_dataset, tmp_path, monkeypatch):
-    """No dataset has this yet, but the engine goes by the columns' tables and not by their places."""
-    manifest = Manifest.load(short_dataset)
+def test_two_id_columns_can_share_a_table(short_dataset, tmp_path):
+    copy = shutil.copytree(short_dataset, tmp_path / "dataset")
+    manifest = Manifest.load(copy)
     columns = tuple(dataclasses.replace(c, table="C3") if c.name == "C2" else c for c in manifest.columns)
     tables = (manifest.tables[2], manifest.tables[0])
-    monkeypatch.setattr(Manifest, "load", lambda dataset: dataclasses.replace(manifest, columns=columns, tables=tables))
-    assert_equals_plain_pytorch(short_dataset, tmp_path, small(skip=OFF, staging_rows=48))
+    dataclasses.replace(manifest, requires=("shared_tables",), columns=columns, tables=tables).save(copy)
+    assert_equals_plain_pytorch(copy, tmp_path / "run", small(skip=OFF, staging_rows=48))

@@ -1,0 +1,17 @@
+"""Which model a shape stands for. Each takes dense values, a vector for each place, and the lists' lengths."""
+
+import torch
+
+from hotset.trainer.models.dlrm import DLRM
+from hotset.trainer.models.tbsm import TBSM
+from hotset.trainer.reader.columns import Columns
+from hotset.trainer.settings import Shape
+
+Model = DLRM | TBSM
+
+
+def build(columns: Columns, shape: Shape, seed: int = 0) -> Model:
+    """The same weights for the same seed, whatever the state of torch's own generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return TBSM(columns, shape) if shape.architecture == "tbsm" else DLRM(columns, shape)

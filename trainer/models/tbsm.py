@@ -1,0 +1,103 @@
+"""TBSM above its embedding tables (Ishkhanov and others, arXiv 2008.11922): does a target follow from a history?
+
+The lists are the history, and each one's target is the id column of the same table. An event has an entry of each
+list, and all the columns that have no history. docs/tbsm.md says where this departs from the paper.
+
+Shapes: b samples, c dense columns, t places for lookups, l lists, d the embedding size, h events of the history,
+e those and the target, n the numbers that stand for an event.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+from hotset.schemas import SettingsError
+from hotset.trainer.kernels import plain
+from hotset.trainer.kernels.interface import Kernels, Lookups
+from hotset.trainer.models.layers import initialise, mlp, pairs_of
+from hotset.trainer.reader.columns import Columns
+from hotset.trainer.settings import Shape
+
+_WIDTH = 15
+"""The paper's n, and the width of its hidden layers."""
+
+
+class TBSM(nn.Module):
+    """Dense values and embedding vectors in, a logit for each sample out."""
+
+    def __init__(self, columns: Columns, shape: Shape) -> None:
+        super().__init__()
+        self._targets = targets_of(columns)
+        self._others = [place for place in range(len(columns.ids)) if place not in self._targets]
+        self._singles = len(columns.ids)
+        self._max_lengths = columns.max_lengths
+        self._history = history = max(columns.max_lengths)
+        vectors = len(self._targets) + len(self._others)
+        features = shape.dim + pairs_of(vectors) + len(self._targets) * shape.dim
+        self.bottom = mlp([1 + len(columns.dense), *shape.bottom, shape.dim])
+        self.event = mlp([features, _WIDTH], outputs=_WIDTH)
+        self.metric = nn.Parameter(torch.eye(_WIDTH))
+        self.attention = mlp([history, _WIDTH, _WIDTH], outputs=history)
+        self.top = mlp([2 * _WIDTH, *shape.top], outputs=1)
+        self.step_values = (history + 1) * (sum(shape.bottom) + features + vectors * shape.dim) + sum(shape.top)
+        """The least that a step holds for a sample."""
+        initialise(self)
+
+    def forward(
+        self, dense_bc: Tensor, vectors_btd: Tensor | Lookups, lengths_bl: Tensor, kernels: Kernels = plain.KERNELS
+    ) -> Tensor:
+        events_ben = self._events(dense_bc, plain.read(vectors_btd), lengths_bl, kernels)
+        history_bhn, target_b1n = torch.split(events_ben, [self._history, 1], dim=1)
+        happened_bh = _ages(self._history, lengths_bl.device) <= lengths_bl.amax(dim=1, keepdim=True)
+        history_bhn = history_bhn * happened_bh.unsqueeze(2)
+        scores_bh = (history_bhn * (target_b1n @ (self.metric.T @ self.metric))).sum(dim=2)
+        weights_bh = kernels.mlp(self.attention, scores_bh).sigmoid()
+        context_bn = (weights_bh.unsqueeze(2) * history_bhn).sum(dim=1)
+        return kernels.mlp(self.top, torch.cat([context_bn, target_b1n.squeeze(1)], dim=1)).squeeze(1).float()
+
+    def _events(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, kernels: Kernels) -> Tensor:
+        """One small DLRM turns each event into a vector of length 1."""
+        events = self._history + 1
+        singles, *lists = torch.split(vectors_btd, [self._singles, *self._max_lengths], dim=1)
+        own = []
+        for vectors, lengths_b, place in zip(lists, lengths_bl.unbind(dim=1), self._targets, strict=True):
+            own.append(torch.cat([_latest_last(vectors, lengths_b, self._history), singles[:, place, None]], dim=1))
+        shared = [singles[:, place, None].expand(-1, events, -1) for place in self._others]
+        vectors = torch.stack([*own, *shared], dim=2).flatten(0, 1)
+        positions = torch.arange(1, events + 1, device=dense_bc.device) / events
+        dense = [positions[:, None].expand(dense_bc.shape[0], -1, -1), dense_bc.unsqueeze(1).expand(-1, events, -1)]
+        bottom = kernels.mlp(self.bottom, torch.cat(dense, dim=2).flatten(0, 1))
+        features = torch.cat([kernels.interact(bottom, vectors), vectors[:, : len(own)].flatten(1)], dim=1)
+        return normalize(kernels.mlp(self.event, features).float(), dim=1).view(-1, events, _WIDTH)
+
+
+def targets_of(columns: Columns) -> list[int]:
+    """For each list, the place of the id column that shares its table."""
+    if not columns.lists:
+        raise SettingsError(
+            "--model tbsm needs a history, and the dataset has no list column. Make samples with `hotset sequences`, "
+            "or choose another --model."
+        )
+    places = []
+    for name, column in columns.lists.items():
+        partners = [single for single, table in columns.ids.items() if table == column.table]
+        if len(partners) != 1:
+            raise SettingsError(
+                f"--model tbsm pairs each list with the one single-valued column of the same table, but the table "
+                f"{column.table} of the list {name} has {', '.join(partners) or 'none'}. Change `table` in the "
+                "schema, or choose another --model."
+            )
+        places.append(list(columns.ids).index(partners[0]))
+    return places
+
+
+def _ages(history: int, device: torch.device) -> Tensor:
+    """[h]: how many events before the target each one lies."""
+    return torch.arange(history, 0, -1, device=device)
+
+
+def _latest_last(vectors: Tensor, lengths_b: Tensor, history: int) -> Tensor:
+    """[b, h, d]: move a list's padding to its front, so that a position means one age in every sample."""
+    places_bh = (lengths_b.long().unsqueeze(1) - _ages(history, vectors.device)) % history
+    vectors = pad(vectors, (0, 0, 0, history - vectors.shape[1]))
+    return vectors.gather(1, places_bh.unsqueeze(2).expand_as(vectors))
