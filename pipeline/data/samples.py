@@ -62,7 +62,7 @@ class Samples(Protocol):
 
 
 def windows(samples: Samples, *splits: str) -> list[Window]:
-    cells = sum((column.max_length or 1) + (column.text_bytes or 0) // 4 for column in samples.columns)
+    cells = sum(map(_cells, samples.columns))
     size = WINDOW_LINES
     while size * cells > _WINDOW_CELLS and size > 4:  # so that a wide log takes no more memory
         size //= 2
@@ -71,6 +71,11 @@ def windows(samples: Samples, *splits: str) -> list[Window]:
         for name in splits or layout.SPLITS
         for part, first in enumerate(range(samples.splits[name].first_row, samples.splits[name].end_row, size))
     ]
+
+
+def _cells(column: Column) -> int:
+    """The memory that a sample's value can take on its way to a shard, in units of a single id's."""
+    return 2 * column.max_length if column.max_length else 1 + (column.text_bytes or 0) // 2
 
 
 def main_split(samples: Samples) -> str:

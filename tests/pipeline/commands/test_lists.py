@@ -131,7 +131,7 @@ def test_nothing_but_empty_lists(selection, tmp_path):
 
 
 def test_long_lists_and_kept_strings_get_shorter_windows(tmp_path, monkeypatch):
-    monkeypatch.setattr("hotset.pipeline.data.samples._WINDOW_CELLS", 40_000)
+    monkeypatch.setattr("hotset.pipeline.data.samples._WINDOW_CELLS", 60_000)
     columns = [LABEL, SEEN | {"max_length": 300}, {"name": "note", "role": "keep"}]
     samples = [{"y": n % 2, "seen": ["7"], "note": "x" * (2000 if 256 <= n < 512 else 1)} for n in range(600)]
     manifest = make(tmp_path, columns, samples, holdout=0)
