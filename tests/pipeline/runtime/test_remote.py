@@ -18,6 +18,7 @@ from hotset.pipeline import preprocess, rebudget, verify
 from hotset.pipeline.runtime import cluster, resources
 from hotset.schemas import DatasetError, HotsetError, InputError, SettingsError
 from hotset.trainer import ShardReader
+from tests.pipeline import invented
 from tests.pipeline.audit import data_files
 
 
@@ -97,6 +98,14 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_bytes(dask, log, tmp_path
     assert "Working with 2 threads" in capsys.readouterr().err
     assert data_files(tmp_path / "out") == data_files(tmp_path / "local")
     assert verify(tmp_path / "out") == []
+
+    columns = invented.random_columns(seed=1)
+    logs = [invented.write_log(tmp_path / str(n), invented.random_samples(columns, 300, n)) for n in range(2)]
+    preprocess(logs[0], tmp_path / "old", schema=invented.write_schema(tmp_path / "schema.toml", columns))
+    for name, scheduler in (("here", None), ("there", dask.address)):
+        options = {"extends": tmp_path / "old", "holdout_by": "timestamp", "max_table_rows": 99}
+        preprocess(logs[1], tmp_path / name, scheduler=scheduler, **options)
+    assert data_files(tmp_path / "there") == data_files(tmp_path / "here")
 
     (tmp_path / "bad").write_bytes(log.read_bytes() + b"oops\n")
     with pytest.raises(InputError, match="line 2101: it has 1 field"):
