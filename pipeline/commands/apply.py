@@ -49,16 +49,7 @@ def run_stages(
     rows = tally(build, vocabulary, hot_set_of(old.coverage))
     shards, tallies = write(build, samples, rows)
 
-    coverage = coverage_of(
-        build.dataset,
-        samples,
-        rows,
-        tallies,
-        settings,
-        clipped=log.clipped,
-        cut_lists=log.cut_lists,
-        frequency_curve=(),
-    )
+    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=())
     return publish(build, vocabulary, samples, shards, coverage, settings)
 
 

@@ -84,16 +84,7 @@ def run_stages(
     shards, tallies = write(build, samples, rows)
 
     curve = frequency_curve_of(rows, scores.samples_by_level, settings) if scores else ()
-    coverage = coverage_of(
-        build.dataset,
-        samples,
-        rows,
-        tallies,
-        settings,
-        clipped=log.clipped,
-        cut_lists=log.cut_lists,
-        frequency_curve=curve,
-    )
+    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=curve)
     return publish(build, vocabulary, samples, shards, coverage, settings)
 
 
@@ -169,7 +160,9 @@ def preprocess(
     )
     facts = ["preprocess", settings, [(file.part, file.stamp) for file in found]]
     reads = [file.location for file in found]
+    parent = None
     if old:
+        parent = old.vocabulary
         facts.append(old.manifest.id_space)
         reads.append(f"{old.location}/{layout.MANIFEST}")
     with start_build(
@@ -184,9 +177,7 @@ def preprocess(
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
             screen_finished(build.finished.inputs, build.out, ceiling)
-        manifest = build.finished or run_stages(
-            build, found, old.vocabulary if old else None, policy, settings, ceiling
-        )
+        manifest = build.finished or run_stages(build, found, parent, policy, settings, ceiling)
         # A tail is read as the lines before it are, but other files may not be.
         if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(build.out))):
             build.progress.warn(f"Warning: {warning}")

@@ -55,16 +55,7 @@ def _run_checks(audit: Audit) -> None:
         check_counts(audit)
     scored = trained and policies.named(settings.selection).scoring is not None
     curve = frequency_curve_of(rows, samples_by_level, settings) if scored else ()
-    again = coverage_of(
-        audit.dataset,
-        audit.samples,
-        rows,
-        tallies,
-        settings,
-        clipped=report.clipped_values,
-        cut_lists=report.cut_lists,
-        frequency_curve=curve,
-    )
+    again = coverage_of(audit.dataset, audit.samples, rows, tallies, settings, report, frequency_curve=curve)
     for field in dataclasses.fields(report):
         same = getattr(again, field.name) == getattr(report, field.name)
         audit.expect(same, layout.COVERAGE_JSON, f"`{field.name}` is not what the files give")

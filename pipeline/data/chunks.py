@@ -114,7 +114,7 @@ class ParsedLog:
         return [index for index, chunk in enumerate(self.chunks) if chunk.first_row < self.train_end]
 
     @property
-    def clipped(self) -> dict[str, int]:
+    def clipped_values(self) -> dict[str, int]:
         """How many negative values `log1p` read as 0, by column."""
         return {c.name: sum(chunk.clipped[n] for chunk in self.chunks) for n, c in enumerate(self.schema.dense)}
 

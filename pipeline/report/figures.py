@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hotset.pipeline.data.chunks import ParsedLog
 from hotset.pipeline.data.samples import Samples, counted_split, main_split
 from hotset.pipeline.measure.rows import RowTally
 from hotset.pipeline.measure.samples import GROUP_FIELDS, TABLE_FIELDS, SampleTally
@@ -28,11 +29,10 @@ def coverage_of(
     rows: RowTally,
     tallies: Sequence[SampleTally],
     settings: DatasetSettings,
-    *,
-    clipped: dict[str, int],
-    cut_lists: dict[str, int],
+    parsed: ParsedLog | Coverage,
     frequency_curve: tuple[Point, ...],
 ) -> Coverage:
+    """What only parsing can tell comes from the `parsed` log, or else from an earlier report on it."""
     hot_set = rows.hot_set
     split = main_split(samples)
     main = [tally for tally in tallies if tally.split == split]
@@ -60,10 +60,10 @@ def coverage_of(
         inputs=inputs,
         tables=_tables(samples, rows, tallies, counted_on),
         samples_by_cold_lookups=tuple(np.sum([tally.cold_lookups for tally in main], axis=0).tolist()),
-        clipped_values=clipped,
+        clipped_values=parsed.clipped_values,
         rejected_rows=rejected,
         rejected_examples=_first_rejected(dataset) if rejected else (),
-        cut_lists=cut_lists,
+        cut_lists=parsed.cut_lists,
     )
 
 
