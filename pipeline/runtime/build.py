@@ -5,9 +5,11 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from hotset.pipeline import jit
 from hotset.pipeline.runtime import output, receipts, resources
+from hotset.pipeline.runtime.output import Product
 from hotset.pipeline.runtime.resources import Geometry, Resources
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.runtime.versions import versions
@@ -18,6 +20,8 @@ from hotset.schemas.errors import HotsetError, SettingsError, StoreError
 from hotset.schemas.manifest import Manifest
 from hotset.schemas.outputs import check_outside_datasets
 
+Index = TypeVar("Index")
+
 
 class Build(Runner):
     """Stages write to `dataset` and `scratch`, whose names hold a fingerprint of all that they depend on.
@@ -27,12 +31,16 @@ class Build(Runner):
 
     scratch: str
 
-    def __init__(self, options: Resources, out: str, identity: str, log_identities: Sequence[str]) -> None:
+    def __init__(
+        self, options: Resources, out: str, product: Product, identity: str, log_identities: Sequence[str]
+    ) -> None:
         super().__init__(options)
         self.out = out
+        self.product = product
         self.identity = identity
         self.geometry = resources.GEOMETRY
         self.finished: Manifest | None = None
+        """For another product than a dataset, this is its own kind of index."""
         self.scratch_root = _scratch_root(options, out)
         self.log_folders = [output.run_folder(self.scratch_root, log, versions()) for log in log_identities]
         self.scratch = output.run_folder(self.scratch_root, identity, log_identities, versions())
@@ -51,6 +59,8 @@ class Build(Runner):
 
     def size_up(self, *, cells: int, scratch_bytes: int, dataset_bytes: int) -> None:
         """Settle the geometry, which then holds until the run is finished, and check the disk."""
+        scratch_bytes = int(scratch_bytes * self.product.scratch_growth)
+        dataset_bytes = int(dataset_bytes * self.product.growth)
         location = f"{self._geometry_folder}/geometry.json"
         earlier = receipts.load(location, Geometry)
         self.geometry = earlier.result if earlier else self.geometry.scaled(cells, self._thread_bytes)
@@ -64,23 +74,34 @@ class Build(Runner):
         receipts.save(location, self.geometry, files={})
         workers = f"{self.executor.threads} thread{'s' * (self.executor.threads > 1)}"
         self.progress.note(
-            f"Working with {workers}. Expect a dataset of about {format_bytes(dataset_bytes)}, "
+            f"Working with {workers}. Expect {self.product.noun} of about {format_bytes(dataset_bytes)}, "
             f"and {format_bytes(scratch_bytes)} in {self.scratch_root} meanwhile."
         )
         for warning in resources.check_disk({self.scratch_root: scratch_bytes, self.dataset: dataset_bytes}):
             self.progress.note(warning)
 
+    def make_room(self, task_bytes: int, why: str) -> None:
+        """From here on, run no more tasks at once than fit, if each may take more than the geometry allows."""
+        if self.options.scheduler:
+            what, overhead, room = "the share of each worker thread", 0, self._thread_bytes
+        else:
+            what, overhead, room = "--memory", resources.PROCESS_BYTES, self.options.memory_bytes
+            self.executor.threads = max(min(self.executor.threads, (room - overhead) // task_bytes), 1)
+        if room < overhead + task_bytes:
+            need = (overhead + task_bytes >> 20) + 1
+            raise SettingsError(f"Too little memory: {what} must be at least {need}MiB. {why}")
+
     def claim(self) -> None:
         """Call before the first write to `dataset`."""
         if not storage.is_local(self.out):
-            output.claim(self.out, self.identity)
+            output.claim(self.out, self.product, self.identity)
 
-    def publish(self, manifest: Manifest) -> Manifest:
-        output.seal(self.dataset, manifest)
+    def publish(self, index: Index) -> Index:
+        output.seal(self.dataset, self.product, index)
         if storage.is_local(self.out):
-            output.swap(self.dataset, self.out)
+            output.swap(self.dataset, self.out, self.product)
         self.clean_up()
-        return manifest
+        return index
 
     @property
     def has_work(self) -> bool:
@@ -127,12 +148,13 @@ def start_build(
     log_identities: Sequence[str] = (),
     reads: Sequence[str],
     overwrite: bool,
+    product: Product = output.DATASET,
 ) -> Iterator[Build]:
-    """Lock the output and set up. If the dataset asked for is already there, it is the build's `finished`."""
+    """Lock the output and set up. If what is asked for is already there, its index is the build's `finished`."""
     if not os.fspath(out):
         raise SettingsError("--out is empty.")
     out = storage.locate(out)
-    build = Build(options, storage.resolve(out), identity, log_identities)
+    build = Build(options, storage.resolve(out), product, identity, log_identities)
     with _plain_failures(out), contextlib.ExitStack() as stack:
         stack.enter_context(jit.announcing(build.progress.note))
         check_outside_datasets(out)
@@ -141,8 +163,8 @@ def start_build(
         if storage.is_local(out):
             output.check_replaceable(build.out)
             stack.enter_context(output.locked(output.work_folder(build.out), out))
-            output.finish_swap(build.out)
-        build.finished = output.finished_dataset(build.out, identity, overwrite=overwrite)
+            output.finish_swap(build.out, product)
+        build.finished = output.finished_product(build.out, product, identity, overwrite=overwrite)
         if storage.is_local(build.scratch_root):
             stack.enter_context(output.locked(build.scratch_root, out))
         if build.finished:

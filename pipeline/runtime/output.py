@@ -4,8 +4,10 @@ import contextlib
 import os
 import posixpath
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -16,6 +18,30 @@ from hotset.schemas.manifest import Manifest
 
 _CLAIM = ".hotset-claim"
 _REPORTS = (layout.CARD, layout.COVERAGE_JSON, layout.COVERAGE_HTML, layout.REJECTED)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    """A kind of folder that a command makes. The file `index` is written last, and tells which files are its own.
+
+    `load` reads that file from a folder, as a record with a `fingerprint` and a `save`. `own_files` takes the record,
+    and gives each file's size, or None where it may change. The growths are its needs of disk over a dataset's.
+    """
+
+    noun: str
+    index: str
+    load: Callable[[str], Any]
+    own_files: Callable[[Any], dict[str, int | None]]
+    growth: float = 1
+    scratch_growth: float = 1
+
+
+def _dataset_files(manifest: Manifest) -> dict[str, int | None]:
+    reports = _REPORTS if any(source.rejected for source in manifest.inputs) else _REPORTS[:-1]
+    return dict.fromkeys(reports) | {file.path: file.bytes for file in (*manifest.shards, *manifest.vocabulary)}
+
+
+DATASET = Product(noun="a dataset", index=layout.MANIFEST, load=Manifest.load, own_files=_dataset_files)
 
 
 def work_folder(out: str) -> str:
@@ -41,24 +67,26 @@ def locked(folder: str, what: str) -> Iterator[None]:
                 path.parent.rmdir()
 
 
-def finished_dataset(out: str, identity: str, *, overwrite: bool) -> Manifest | None:
-    """The dataset at `out` if it is the one asked for, None if one may be built there, or else an error."""
+def finished_product(out: str, product: Product, identity: str, *, overwrite: bool) -> Any:
+    """The index at `out` if it is of the one asked for, None if that may be built there, or else an error."""
     if overwrite and not storage.is_local(out):
         raise SettingsError(
             f"--overwrite is refused for {out}: an object store cannot swap datasets. Choose a new --out."
         )
-    if not storage.exists(f"{out}/{layout.MANIFEST}"):
-        _check_vacant(out, identity)
+    if not storage.exists(f"{out}/{product.index}"):
+        _check_vacant(out, product, identity)
         return None
-    manifest = Manifest.load(out)
+    index = product.load(out)
     if overwrite:
         return None
     way_out = "Add --overwrite to replace it, or choose" if storage.is_local(out) else "Choose"
-    if manifest.fingerprint != identity:
-        raise DatasetError(f"{out} already holds a dataset, from other inputs or settings. {way_out} another --out.")
-    if fault := _first_fault(out, manifest):
+    if index.fingerprint != identity:
+        raise DatasetError(
+            f"{out} already holds {product.noun}, from other inputs or settings. {way_out} another --out."
+        )
+    if fault := _first_fault(out, product, index):
         raise DatasetError(f"{out} is damaged: {fault}. {way_out} another --out.")
-    return manifest
+    return index
 
 
 def check_replaceable(out: str) -> None:
@@ -69,49 +97,49 @@ def check_replaceable(out: str) -> None:
         )
 
 
-def claim(out: str, identity: str) -> None:
+def claim(out: str, product: Product, identity: str) -> None:
     """Object stores have no locks. The first run claims the prefix, and then only its twins may write there."""
     location = f"{out}/{_CLAIM}"
     if not storage.exists(location):
         with contextlib.suppress(FileExistsError):
             storage.filesystem(out).pipe_file(location, identity.encode(), mode="create")
-    _check_vacant(out, identity)
+    _check_vacant(out, product, identity)
 
 
-def seal(folder: str, manifest: Manifest) -> None:
-    """Write the manifest, once everything that it lists is there."""
-    if fault := _first_fault(folder, manifest):
+def seal(folder: str, product: Product, index: Any) -> None:
+    """Write the index, once everything that it lists is there."""
+    if fault := _first_fault(folder, product, index):
         raise DatasetError(f"{folder} was changed during the run: {fault}. Run again.")
     if storage.is_local(folder):
-        for name in storage.list_files(folder).keys() - _own_files(manifest):
+        for name in storage.list_files(folder).keys() - product.own_files(index):
             os.remove(f"{folder}/{name}")  # the drafts of tasks that were killed
-    manifest.save(folder)
+    index.save(folder)
 
 
-def swap(build: str, out: str) -> None:
-    if os.path.exists(f"{out}/{layout.MANIFEST}"):
+def swap(build: str, out: str, product: Product) -> None:
+    if os.path.exists(f"{out}/{product.index}"):
         os.rename(out, f"{work_folder(out)}/old")
     try:
         os.rename(build, out)  # replaces nothing but an empty folder
     finally:
-        finish_swap(out)
+        finish_swap(out, product)
 
 
-def finish_swap(out: str) -> None:
+def finish_swap(out: str, product: Product) -> None:
     """Complete or undo a swap that was cut short. Files that hotset did not write move to the new dataset."""
     old = Path(work_folder(out), "old")
     if not old.exists():
         return
-    if not os.path.exists(f"{out}/{layout.MANIFEST}"):
+    if not os.path.exists(f"{out}/{product.index}"):
         old.rename(out)
         return
-    if (old / layout.MANIFEST).exists():
-        for name in _own_files(Manifest.load(old)):
+    if (old / product.index).exists():
+        for name in product.own_files(product.load(str(old))):
             (old / name).unlink(missing_ok=True)
             for folder in Path(name).parents[:-1]:
                 with contextlib.suppress(OSError):
                     (old / folder).rmdir()
-        (old / layout.MANIFEST).unlink()
+        (old / product.index).unlink()
     _merge(old, Path(out))
 
 
@@ -137,21 +165,15 @@ def _merge(old: Path, new: Path) -> None:
     old.rmdir()
 
 
-def _own_files(manifest: Manifest) -> set[str]:
-    reports = _REPORTS if any(source.rejected for source in manifest.inputs) else _REPORTS[:-1]
-    return {*reports, *(file.path for file in (*manifest.shards, *manifest.vocabulary))}
-
-
-def _first_fault(folder: str, manifest: Manifest) -> str | None:
+def _first_fault(folder: str, product: Product, index: Any) -> str | None:
     found = storage.list_files(folder)
-    sizes = {file.path: file.bytes for file in (*manifest.shards, *manifest.vocabulary)}
-    for name in sorted(_own_files(manifest)):
-        if name not in found or found[name] != sizes.get(name, found[name]):
+    for name, size in sorted(product.own_files(index).items()):
+        if name not in found or size not in (None, found[name]):
             return f"{name} is missing, or not of the size in the manifest"
     return None
 
 
-def _check_vacant(out: str, identity: str) -> None:
+def _check_vacant(out: str, product: Product, identity: str) -> None:
     if storage.is_local(out):
         occupied = os.path.exists(out) and (not os.path.isdir(out) or bool(os.listdir(out)))
     elif storage.exists(f"{out}/{_CLAIM}"):
@@ -164,4 +186,6 @@ def _check_vacant(out: str, identity: str) -> None:
     else:
         occupied = bool(storage.list_files(out))
     if occupied:
-        raise DatasetError(f"{out} is not empty, and not a dataset, so hotset leaves it alone. Choose another --out.")
+        raise DatasetError(
+            f"{out} is not empty, and not {product.noun}, so hotset leaves it alone. Choose another --out."
+        )
