@@ -80,7 +80,7 @@ def columns(log, rows):
 
 
 def lists(log, rows):
-    """The log's label and 26 ids, in one table: as a column for each id, and as one list."""
+    """The log's label and 26 ids: as columns with a table each, as columns that share one, and as one list."""
 
     def spelt(name, separator, entries):
         def write(target):
@@ -88,12 +88,13 @@ def lists(log, rows):
                 file.writelines(line[:2] + line.split(b"\t", 14)[14].replace(b"\t", separator) for line in lines)
 
         schema = log.with_suffix(f".{name}.toml")
-        ids = "".join(f', {{{entry}, role = "categorical", type = "hex", table = "all"}}' for entry in entries)
+        ids = "".join(f', {{{entry}, role = "categorical", type = "hex"}}' for entry in entries)
         schema.write_text(f'columns = [{{name = "click", role = "label"}}{ids}]')
         return [made(log.with_suffix(f".{name}.tsv"), write), "--schema", schema]
 
     return {
         "26 single ids": spelt("singles", b"\t", [f'name = "C{n}"' for n in range(26)]),
+        "The same in one table": spelt("shared", b"\t", [f'name = "C{n}", table = "ids"' for n in range(26)]),
         "The same as a list": spelt("list", b"|", ['name = "ids", max_length = 26, separator = "|"']),
     }
 
