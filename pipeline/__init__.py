@@ -12,11 +12,12 @@ if TYPE_CHECKING:
     from hotset.pipeline.commands.export import export
     from hotset.pipeline.commands.preprocess import preprocess
     from hotset.pipeline.commands.rebudget import rebudget
+    from hotset.pipeline.commands.sequences import sequences
     from hotset.pipeline.commands.synth import synth
     from hotset.pipeline.commands.verify import verify
     from hotset.pipeline.report.coverage import Coverage
 
-__all__ = ["Coverage", "apply", "compare", "export", "preprocess", "rebudget", "synth", "verify"]
+__all__ = ["Coverage", "apply", "compare", "export", "preprocess", "rebudget", "sequences", "synth", "verify"]
 
 _MODULES = {
     "Coverage": "report.coverage",
@@ -25,6 +26,7 @@ _MODULES = {
     "export": "commands.export",
     "preprocess": "commands.preprocess",
     "rebudget": "commands.rebudget",
+    "sequences": "commands.sequences",
     "synth": "commands.synth",
     "verify": "commands.verify",
 }

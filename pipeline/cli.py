@@ -186,6 +186,33 @@ def export(
 
 
 @app.command()
+def sequences(
+    context: typer.Context,
+    events: Annotated[list[str], Argument(metavar="EVENTS...", help="Logs of events: files, folders, globs or URLs.")],
+    out: Out,
+    schema: Annotated[str, Option(metavar="NAME|FILE.toml", help="taobao, or your own without a label.")] = "taobao",
+    user: Annotated[str, Option(metavar="COLUMN", help="Whose event it is.")] = "user",
+    item: Annotated[str, Option(metavar="COLUMN", help="What the event is about.")] = "item",
+    time: Annotated[str, Option(metavar="COLUMN", help="The kept column that orders a user's events.")] = "time",
+    length: Annotated[int, Option(metavar="N", help="A history holds the last N events.")] = 20,
+    seed: Seed = 0,
+    on_bad_row: OnBadRow = "error",
+    max_bad_share: MaxBadShare = None,
+    pad_short_rows: PadShortRows = False,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+    scratch: Scratch = None,
+) -> None:
+    """Turn logs of events into labelled samples with histories, for `preprocess`."""
+    made = pipeline.sequences(**context.params, progress=True)
+    counts = ", ".join(f"{count:,} {split}" for split, count in made.samples.items())
+    print(f"{printable(out)} holds {counts} samples, half of them false. To make a dataset of them:")
+    print(printable(made.preprocess_command(out)))
+
+
+@app.command()
 def synth(
     rows: Annotated[int, Option(metavar="N", help="How many lines.")],
     out: Annotated[str, Option(metavar="FILE", help="Gzipped if it ends in .gz.")],

@@ -14,7 +14,7 @@ INDEX = "sequences.json"
 SCHEMA = "schema.toml"
 
 # Against what a cell of a dataset takes.
-_GROWTH_PER_VALUE = 2
+_GROWTH_PER_VALUE = 3
 _SCRATCH_GROWTH = 4
 
 

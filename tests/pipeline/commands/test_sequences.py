@@ -8,8 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
-from hotset.pipeline import cli, preprocess, verify
-from hotset.pipeline.commands.sequences import sequences
+from hotset.pipeline import cli, preprocess, sequences, verify
 from hotset.pipeline.runtime.resources import Geometry
 from hotset.pipeline.stages import histories
 from hotset.schemas import DatasetError, InputError, Manifest, SettingsError, layout
@@ -172,7 +171,8 @@ def test_every_kind_of_column_is_carried_and_preprocess_takes_them(tmp_path, out
 
 def test_the_printed_command_makes_a_dataset(events_log, tmp_path):
     out = tmp_path / "my samples"
-    words = shlex.split(sequences(events_log, out, length=4).preprocess_command(str(out)))
+    printed = CliRunner().invoke(cli.app, ["sequences", str(events_log), "--out", str(out), "--length", "4"]).stdout
+    words = shlex.split(printed.splitlines()[-1])
     assert CliRunner().invoke(cli.app, words[1:]).exit_code == 0
     manifest = Manifest.load(words[-1])
     assert manifest.list_columns == ["item_history", "category_history"]
