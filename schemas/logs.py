@@ -94,6 +94,11 @@ class LogColumn:
         return self.max_length is not None
 
     @property
+    def is_read(self) -> bool:
+        """Whether a log has a field for it, and that field's value counts."""
+        return not self.sql and (self.type is not None or self.role == "label")
+
+    @property
     def table_name(self) -> str:
         return self.name if self.table is None else self.table
 
@@ -154,8 +159,8 @@ class LogSchema:
             object.__setattr__(self, "columns", tuple(map(self._with_missing, self.columns)))
 
     def _with_missing(self, column: LogColumn) -> LogColumn:
-        is_read = column.type is not None and column.sql is None
-        return dataclasses.replace(column, missing=self.missing) if is_read and not column.missing else column
+        inherits = column.is_read and column.role != "label" and not column.missing
+        return dataclasses.replace(column, missing=self.missing) if inherits else column
 
     def _check_tables(self) -> None:
         firsts: dict[str, LogColumn] = {}
@@ -211,8 +216,9 @@ class LogSchema:
 
     @functools.cached_property
     def slot_of_name(self) -> dict[str, int]:
-        """By each name and alias, in lower case."""
-        return {name.lower(): slot for slot, c in enumerate(self.columns) for name in (c.name, *c.aliases)}
+        """Of the columns that a log has a field for, by each name and alias, in lower case."""
+        fields = [(slot, column) for slot, column in enumerate(self.columns) if not column.sql]
+        return {name.lower(): slot for slot, column in fields for name in (column.name, *column.aliases)}
 
     @property
     def dense(self) -> list[LogColumn]:
@@ -230,7 +236,7 @@ class LogSchema:
         names = dict.fromkeys(column.table_name for column in self.categorical)
         return [LogColumn(name, "categorical", firsts[name].type, digits=firsts[name].digits) for name in names]
 
-    @property
+    @functools.cached_property
     def features(self) -> tuple[str, ...]:
         """Those of `layout.FEATURES` that a dataset made with this schema requires."""
         declared = (self.delimiter, self.encoding, self.header, self.escape)

@@ -8,6 +8,7 @@ import functools
 from collections.abc import Mapping
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
@@ -36,8 +37,10 @@ def read_arrays(batch: LineBatch, draft: Draft, arrays: Mapping[int, pa.Array]) 
             faults = _read_values(batch, array, column, draft.keys[slot], slow_lines)
         for index, fault in faults.items():
             draft.fail(index, fault)
-    for index in sorted(slow_lines.keys() - draft.faults.keys()):
-        batch.slow.add(functools.partial(slow.field_cause, *slow_lines[index]))
+    places = draft.places
+    for index in sorted(slow_lines):
+        if places[index] not in draft.faults:
+            batch.slow.add(functools.partial(slow.field_cause, *slow_lines[index]))
 
 
 def check_type(kind: pa.DataType, column: LogColumn) -> None:
@@ -56,6 +59,10 @@ def check_type(kind: pa.DataType, column: LogColumn) -> None:
             f"has numbers {where}, where the schema expects hex strings. If it is already encoded, use "
             '--schema criteo-encoded, or the type "integer" in a schema of your own'
         )
+
+
+def from_polars(values: pl.Series) -> pa.Array:
+    return values.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -94,7 +101,7 @@ def fill_from_text(batch: LineBatch, texts: pa.Array, column: LogColumn, keys: K
     batch.used = text_keys(texts, column, keys, batch.heap, batch.used)
     if column.missing:
         spellings = pa.array([spelling.encode() for spelling in column.missing], texts.type)
-        keys[_flags(pc.is_in(texts, spellings))] = kernels.MISSING
+        keys[flags(pc.is_in(texts, spellings))] = kernels.MISSING
     if plain.stays_text(column):
         try:
             texts.cast(pa.large_string())
@@ -174,7 +181,7 @@ def _integer_keys(integers: pa.Array) -> Keys:
     keys = as_numpy(integers.fill_null(0)).view(np.uint64) ^ np.uint64(values.SIGN_BIT)
     keys[keys == kernels.MISSING] = kernels.DOUBT
     if integers.null_count:
-        keys[_flags(integers.is_null())] = kernels.MISSING
+        keys[flags(integers.is_null())] = kernels.MISSING
     return keys
 
 
@@ -192,9 +199,9 @@ def _read_times(array: pa.Array, column: LogColumn, keys: Keys) -> dict[int, pla
     found = timestamps.microseconds(array, column).to_arrow()
     keys[:] = _integer_keys(found)
     if column.missing and not pa.types.is_temporal(array.type):
-        keys[_flags(pc.is_in(array.cast(pa.large_string()), pa.array(column.missing)))] = kernels.MISSING
+        keys[flags(pc.is_in(array.cast(pa.large_string()), pa.array(column.missing)))] = kernels.MISSING
     faults = {}
-    for index in np.flatnonzero(_flags(found.is_null()) & ~_flags(array.is_null(nan_is_null=True))).tolist():
+    for index in np.flatnonzero(flags(found.is_null()) & ~flags(array.is_null(nan_is_null=True))).tolist():
         if not plain.is_missing(cell := as_cell(array[index].as_py()), column):
             faults[index] = plain.bad_field(cell, timestamps.fault_of(cell, column), column)
     return faults
@@ -208,7 +215,7 @@ def _read_lists(batch: LineBatch, array: pa.Array, column: LogColumn) -> tuple[L
         array = array.cast(pa.list_(pa.null()))
     elif not is_list(array.type):
         array = array.cast(pa.large_string())
-        for index in np.flatnonzero(_flags(pc.starts_with(array, "["))).tolist():
+        for index in np.flatnonzero(flags(pc.starts_with(array, "["))).tolist():
             if pc.match_substring_regex(array[index], _LIKE_A_LITERAL).as_py():
                 cause = "is a list in Python's or JSON's spelling. Save the log as Parquet or JSON Lines"
                 faults[index] = plain.bad_field(array[index].as_py(), cause, column)
@@ -237,7 +244,8 @@ def _split(texts: pa.Array, column: LogColumn) -> pa.Array:
     return pc.ascii_split_whitespace(texts) if column.separator == " " else pc.split_pattern(texts, column.separator)
 
 
-def _flags(array: pa.Array) -> NDArray[np.bool_]:
+def flags(array: pa.Array) -> NDArray[np.bool_]:
+    """Arrow's booleans as NumPy's, with false for a null."""
     return as_numpy(array.fill_null(False).cast(pa.uint8())).view(np.bool_)
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.logs import kernels, plain
 from hotset.pipeline.logs.draft import Draft, Lists
+from hotset.pipeline.logs.rules import rules_of
 from hotset.pipeline.logs.slow import SlowLines
 from hotset.schemas.logs import LogColumn, LogSchema
 from hotset.schemas.shards import as_arrow
@@ -85,6 +86,9 @@ class LineBatch:
         self.schema = schema
         self.heap_bytes = heap_bytes
         self.skip_bad_lines = skip_bad_lines
+        self.most_faults = 1024 if skip_bad_lines else 1
+        """A reader ends its draft once it has found these."""
+        self.rules = rules_of(schema)
         # Slots that are a power of two apart would all compete for the same cache lines.
         self.capacity = max(cells // max(len(schema.columns), 16) // 16, 1) * 16 + 8
         self.keys = np.empty((len(schema.columns) + 2, self.capacity), np.uint64)
@@ -160,9 +164,7 @@ class LineBatch:
     def accept(self, draft: Draft, text_of: TextOf) -> None:
         """Take what is left of a finished draft as samples, and give up on its bad lines."""
         blanks = np.array(sorted(draft.blanks), np.int64)
-        line_breaks = np.zeros(draft.size + 1, np.int64)
-        line_breaks[[place + 1 for place in draft.line_breaks]] = list(draft.line_breaks.values())
-        lines_before = line_breaks.cumsum() + np.arange(draft.size + 1)
+        lines_before = draft.lines_before()
         for place, fault in sorted(draft.faults.items()):
             first, end = lines_before[place : place + 2].tolist()
             if not self.skip_bad_lines:

@@ -1,6 +1,7 @@
 """Compression and archives, told by their content and read as streams. Nothing is ever unpacked to disk."""
 
 import bz2
+import codecs
 import contextlib
 import io
 import lzma
@@ -8,7 +9,7 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, cast
 
 import pyarrow as pa
@@ -46,6 +47,14 @@ _DAMAGE: Any = (
     zipfile.BadZipFile,
     zlib.error,
 )
+
+
+codecs.register_error("hotset-mark", lambda error: ("\udc80", cast(UnicodeDecodeError, error).end))
+
+
+def as_utf8(pieces: Iterable[bytes], encoding: str) -> Iterator[bytes]:
+    """What does not fit the encoding comes out as bytes that are no UTF-8, so that it fails in its own line."""
+    return (text.encode(errors="surrogatepass") for text in codecs.iterdecode(pieces, encoding, "hotset-mark"))
 
 
 class Adapter(io.RawIOBase):

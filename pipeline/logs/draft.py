@@ -57,6 +57,21 @@ class Draft:
         """`index` counts the lines that are left. A line's first fault is the one that is told."""
         self.faults.setdefault(index if self._places is None else int(self._places[index]), fault)
 
+    def cut(self, size: int) -> None:
+        """Leave the lines from that place on for the next draft."""
+        self._places = self.places[self.places < size]
+        self.size = size
+        self.faults = {place: fault for place, fault in self.faults.items() if place < size}
+        self.blanks = [place for place in self.blanks if place < size]
+
+    def lines_before(self) -> NDArray[np.int64]:
+        """How many lines of the log lie before each place, and before the draft's end."""
+        lines = np.ones(self.size + 1, np.int64)
+        lines[0] = 0
+        for place, line_breaks in self.line_breaks.items():
+            lines[place + 1 : place + 2] += line_breaks
+        return lines.cumsum()
+
     def prune(self, wanted: NDArray[np.bool_] | None = None) -> None:
         """Take out the bad and blank lines, and those of the rest that are not `wanted`."""
         if wanted is None and not self.faults and not self.blanks:

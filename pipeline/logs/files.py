@@ -8,10 +8,11 @@ import posixpath
 import re
 import shlex
 import stat
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 
-from hotset.pipeline.logs import containers, sidecars
+from hotset.pipeline.logs import containers, sidecars, timestamps
+from hotset.pipeline.logs.rules import rules_of
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
@@ -47,6 +48,7 @@ def find_files(schema: LogSchema, follow: Follow, **parts: Paths | None) -> tupl
 
     A file held out in another part is left out of `train`. `follow` shows the progress of a loop.
     """
+    check_schema(schema)
     search = _Search(schema)
     try:
         found = {part: search.expand_all(paths, part) for part, paths in parts.items() if paths is not None}
@@ -68,6 +70,13 @@ def find_files(schema: LogSchema, follow: Follow, **parts: Paths | None) -> tupl
                 files[identity] = _inspect(location, part, named)
     named_too = {file.location for file in files.values()}
     return list(files.values()), [name for name in dict.fromkeys(search.passed_over) if name not in named_too]
+
+
+def check_schema(schema: LogSchema) -> None:
+    """The faults of a schema that only Polars can find."""
+    rules_of(schema)
+    for column in schema.columns:
+        timestamps.check_format(column)
 
 
 def natural_order(name: str) -> list[tuple[int, str]]:
@@ -115,7 +124,8 @@ class _Search:
         self.passed_over: list[str] = []
 
     def expand_all(self, paths: Paths, part: str) -> list[tuple[str, bool]]:
-        names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        listed = paths if isinstance(paths, Iterable) and not _is_one_input(paths) else [paths]
+        names = [_name_of(path) for path in listed]
         if not names or not all(names):
             raise InputError(f"No {part} input was given: the path or the list of paths is empty.")
         if names == sorted(names) and len({re.sub(r"\d+", "0", name) for name in names}) == 1:
@@ -167,6 +177,20 @@ class _Search:
         if not kept:
             self.passed_over.append(location)
         return kept
+
+
+def _is_one_input(paths: object) -> bool:
+    """A pandas DataFrame would pass for a list of paths: the names of its columns."""
+    return isinstance(paths, str | bytes | dict) or hasattr(type(paths), "columns")
+
+
+def _name_of(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"An input is a path or a URL, not a {type(path).__name__}. Write a DataFrame or a table to Parquet, "
+            "and pass the file's path."
+        )
+    return str(os.fspath(path))
 
 
 def _last_name(location: str) -> str:

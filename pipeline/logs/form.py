@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hotset.pipeline.logs import names, plain
+from hotset.pipeline.logs.wanted import Wanted
 from hotset.schemas.logs import MAX_COLUMNS, LogSchema
 
 PASSED_OVER = -1
@@ -20,6 +21,7 @@ TRAILING = -2
 
 INDEX_NAME = re.compile(r"|(row[ _]?)?(id|idx|index|num(ber)?)|row|unnamed: 0", re.IGNORECASE)
 NAME_THEM = "Put a header with the schema's names on the first line"
+DRAFT_ONE = ", which `hotset schema INPUT` can draft"
 
 SplitLines = Sequence[list[str]]
 
@@ -33,6 +35,7 @@ class Form:
     """`slots` has each field's place in the schema. The data starts after `start` bytes and `lines` lines.
 
     `constants` has the slot and the value of each column that stands only in the names of the file's folders.
+    Only JSON Lines has `json_lists`: the keys that hold arrays. Its first lines lack the `unmet` slots.
     """
 
     slots: tuple[int, ...]
@@ -44,7 +47,15 @@ class Form:
     start: int = 0
     lines: int = 0
     line_bytes: int = 0
+    labelled: bool = False
+    multiline: bool = False
     constants: tuple[tuple[int, str], ...] = ()
+    json_lists: tuple[str, ...] | None = None
+    unmet: tuple[int, ...] = ()
+
+    @property
+    def is_json(self) -> bool:
+        return self.json_lists is not None
 
 
 def check_width(fields: int) -> None:
@@ -52,29 +63,39 @@ def check_width(fields: int) -> None:
         raise BadForm(f"has {fields:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
-def match_columns(header: list[str], split_lines: SplitLines, schema: LogSchema, neighbour: Form | None = None) -> Form:
-    """Find the schema's columns by their names where the header has any, and by position otherwise.
-
-    Weighing the positions is slow, so it is not done where the lines plainly fit those of the `neighbour`.
-    """
+def match_columns(header: list[str], split_lines: SplitLines, wanted: Wanted, neighbour: Form | None = None) -> Form:
+    """Find the schema's columns by their names where the header has any, and by position otherwise."""
+    schema = wanted.schema
     slots = slots_by_name(header, schema)
-    if any(slot >= 0 and schema.columns[slot].role in ("dense", "categorical") for slot in slots):
-        form = Form(slots=tuple(slots), notes=("named columns", *_check_names(header, slots, schema)))
+    if any(slot >= 0 and schema.columns[slot].type for slot in slots) or (header and {*wanted.slots} <= {*slots}):
+        form = Form(slots=tuple(slots), notes=("named columns", *_check_names(header, slots, wanted)))
     else:
-        options = [form for form in _positional_forms(split_lines, schema) if len(header) in (0, len(form.slots))]
-        if not options:
-            raise BadForm(_mismatch(f"has {len(header)} columns, not named as in the schema", header, schema))
-        if neighbour and _plainly_fit(neighbour.slots, split_lines, schema):
-            options = [option for option in options if option.slots == neighbour.slots] or options
-        form = max(options, key=lambda option: _fit(option.slots, split_lines, schema)) if options[1:] else options[0]
-        if any(named >= 0 and named != slot for named, slot in zip(slots, form.slots, strict=False)):
-            raise BadForm(_mismatch("has its label elsewhere than the schema, and other names", header, schema))
-        _refuse_misplaced_names(header, form.slots, schema)
-        _refuse_doubtful_index(header, form.slots, split_lines, schema)
-        form = replace(form, notes=("columns by position" if header else "no header", *form.notes))
+        form = _match_positions(header, split_lines, wanted, neighbour)
     _refuse_encoded(form.slots, split_lines, schema)
-    labelled = set(schema.slots("label")) <= set(form.slots)
-    return form if labelled else replace(form, notes=(*form.notes, "no labels"))
+    form = replace(form, labelled=wanted.has_labels(form.slots), constants=wanted.constants(form.slots))
+    in_folders = some([schema.columns[slot].name for slot, _ in form.constants])
+    traits = {
+        f"{in_folders} from the folders' names": in_folders,
+        "no labels": wanted.label_inputs and not form.labelled,
+    }
+    return replace(form, notes=(*form.notes, *(note for note, holds in traits.items() if holds)))
+
+
+def _match_positions(header: list[str], split_lines: SplitLines, wanted: Wanted, neighbour: Form | None) -> Form:
+    """Weighing the positions is slow, so it is not done where the lines plainly fit those of the `neighbour`."""
+    schema = wanted.schema
+    options = [form for form in _positional_forms(split_lines, wanted) if len(header) in (0, len(form.slots))]
+    if not options:
+        raise BadForm(mismatch(f"has {len(header)} columns, not named as in the schema", header, schema))
+    if neighbour and _plainly_fit(neighbour.slots, split_lines, schema):
+        options = [option for option in options if option.slots == neighbour.slots] or options
+    form = max(options, key=lambda option: _fit(option.slots, split_lines, schema)) if options[1:] else options[0]
+    named = slots_by_name(header, schema)
+    if any(by_name >= 0 and by_name != slot for by_name, slot in zip(named, form.slots, strict=False)):
+        raise BadForm(mismatch("has its label elsewhere than the schema, and other names", header, schema))
+    _refuse_misplaced_names(header, form.slots, schema)
+    _refuse_doubtful_index(header, form.slots, split_lines, schema)
+    return replace(form, notes=("columns by position" if header else "no header", *form.notes))
 
 
 def slots_by_name(cells: list[str], schema: LogSchema) -> list[int]:
@@ -108,9 +129,8 @@ def _refuse_doubtful_index(
         counts_up = all(int(after) == int(before) + 1 for before, after in itertools.pairwise(firsts))
         if counts_up or (header and INDEX_NAME.fullmatch(header[0].strip())):
             return
-    field, column = next(
-        (field, schema.columns[slot]) for field, slot in enumerate(slots[1:]) if schema.columns[slot].role != "ignore"
-    )
+    columns = [schema.columns[slot] for slot in slots[1:]]
+    field, column = max(enumerate(columns), key=lambda each: each[1].is_read)
     if 2 * sum(field < len(fields) and plain.fits(fields[field], column) for fields in split_lines) > len(split_lines):
         raise BadForm(
             f"has {len(slots)} fields, where {len(slots) - 1} are expected, and the first ({some(firsts)}) is no "
@@ -119,22 +139,22 @@ def _refuse_doubtful_index(
         )
 
 
-def _check_names(header: list[str], slots: list[int], schema: LogSchema) -> list[str]:
+def _check_names(header: list[str], slots: list[int], wanted: Wanted) -> list[str]:
+    schema = wanted.schema
     uses = collections.Counter(slots)
     for slot, column in enumerate(schema.columns):
         if uses[slot] > 1:
             twins = [name for name, other in zip(header, slots, strict=True) if other == slot]
             raise BadForm(f"has the column {column.name} more than once, as {' and '.join(map(repr, twins))}")
-    absent = [c.name for slot, c in enumerate(schema.columns) if not uses[slot] and c.type]
-    if absent:
-        raise BadForm(_mismatch(f"lacks the schema's column {some(absent)}", header, schema))
+    if absent := [schema.columns[slot].name for slot in wanted.lacking(tuple(slots))]:
+        raise BadForm(mismatch(f"lacks the schema's column {some(absent)}", header, schema))
     extra = [name or "(unnamed)" for name, slot in zip(header, slots, strict=True) if slot < 0]
     return [f"passing over {some(extra)}"] if extra else []
 
 
-def _mismatch(fault: str, header: list[str], schema: LogSchema) -> str:
-    other = "--schema avazu" if "banner_pos" in header else "another --schema, or `aliases` in yours"
-    return f"{fault}. Its header has {some(header)}; the schema has {len(schema.columns)} columns. Use {other}"
+def mismatch(fault: str, header: list[str], schema: LogSchema) -> str:
+    way_out = f"Use `aliases` in your schema, or another --schema{DRAFT_ONE}"
+    return f"{fault}. Its header has {some(header)}; the schema has {len(schema.columns)} columns. {way_out}"
 
 
 def some(cells: list[str]) -> str:
@@ -142,21 +162,24 @@ def some(cells: list[str]) -> str:
     return ", ".join(cell[:40] for cell in cells[:5]) + more
 
 
-def _positional_forms(split_lines: SplitLines, schema: LogSchema) -> Iterator[Form]:
-    """The ways in which fields may stand, likeliest first."""
+def _positional_forms(split_lines: SplitLines, wanted: Wanted) -> Iterator[Form]:
+    """The ways in which fields may stand, likeliest first. A file may repeat what its folders' names say."""
     firsts = [fields[0] for fields in split_lines]
     indexed = len(set(firsts)) == len(firsts) and all(firsts)
-    every = tuple(range(len(schema.columns)))
-    for slots in (every, tuple(slot for slot in every if schema.columns[slot].role != "label")):
+    labelled = [wanted.slots, tuple(sorted([*wanted.slots, *wanted.in_folders]))]
+    unlabelled = [tuple(slot for slot in slots if slot not in wanted.label_inputs) for slots in labelled]
+    for slots in dict.fromkeys(filter(None, [*labelled, *unlabelled])):
         yield Form(slots=slots, notes=())
         if all(len(fields) > len(slots) and not fields[-1] for fields in split_lines[:2]):
             yield Form(slots=(*slots, TRAILING), notes=("a delimiter at each line's end",))
-        if indexed and len(split_lines) > (1 if slots == every else 2):
+        if indexed and len(split_lines) > (1 if slots in labelled else 2):
             yield Form(slots=(PASSED_OVER, *slots), notes=("passing over an index column",))
 
 
 def _plainly_fit(slots: tuple[int, ...], split_lines: SplitLines, schema: LogSchema) -> bool:
     """Layouts of one width differ in where the label is, or in a last field that must be empty."""
+    if schema.features:
+        return False
     allowed = dict.fromkeys(schema.slots("label"), ("0", "1")) | {TRAILING: ("",)}
     telling = [(field, allowed[slot]) for field, slot in enumerate(slots) if slot in allowed]
     if any(len(fields) != len(slots) for fields in split_lines):

@@ -1,122 +1,183 @@
-"""What the first lines of a text tell: its encoding, its delimiter, and whether it has a header and a title."""
+"""What the first lines of a text tell: its encoding, its line ends and its delimiter, where the schema does not."""
 
 import codecs
-import contextlib
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hotset.pipeline.logs import names, plain
+from hotset.pipeline.logs import containers, headers, jsonl, plain
+from hotset.pipeline.logs.default_schema import refuse_strangers
 from hotset.pipeline.logs.form import (
-    INDEX_NAME,
-    NAME_THEM,
-    PASSED_OVER,
+    DRAFT_ONE,
     BadForm,
     Form,
     SplitLines,
     check_width,
     match_columns,
     slots_by_name,
-    some,
 )
+from hotset.pipeline.logs.lines import end_of_record
+from hotset.pipeline.logs.wanted import Wanted
 from hotset.schemas.logs import LogSchema
 
 HEAD_BYTES = 2 * plain.MAX_LINE_BYTES
 _HEAD_LINES = 40
-_TITLE_LINES = 20
 DELIMITERS = {"\t": "tabs", ",": "commas", ";": "semicolons", "|": "bars"}
 _BOMS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-_TOOL_PREFIXES = ("_", "_c", "col", "col_", "column", "column_", "field", "field_")
 
 
-def detect_text(head: bytes, schema: LogSchema, neighbour: Form | None = None) -> Form | None:
+def detect_text(head: bytes, wanted: Wanted, neighbour: Form | None = None) -> Form | None:
     """The form of a text that starts with `head`, or None if it is empty. `neighbour` is that of the file before."""
-    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), "utf-8")
+    schema = wanted.schema
+    encoding = _encoding_of(head, schema)
     whole = len(head) < HEAD_BYTES
-    text = head if encoding == "utf-8" else head.decode(encoding, "replace").encode()
+    text = head if encoding == "utf-8" else b"".join(containers.as_utf8([head], encoding))
     has_returns = b"\r" in text
     bare_returns = has_returns and b"\n" not in text
     lines = (text.replace(b"\r", b"\n") if bare_returns else text).split(b"\n")
-    if re.search(rb"[\x00-\x08\x0e-\x19]", lines[0][:4096]):
-        raise BadForm("is a binary file of an unknown kind, or UTF-16 without a byte order mark: not a log")
-    if len(lines[0]) >= plain.MAX_LINE_BYTES:
-        raise BadForm(f"line 1 is longer than the limit of {plain.MAX_LINE_BYTES:,} bytes: it is not a log")
-    numbered = enumerate(line.decode(errors="replace").strip("\r\ufeff") for line in lines[: None if whole else -1])
-    filled = dict(itertools.islice(_filled(numbered), _HEAD_LINES))
-    if not filled and whole and not text.strip(b' \t,;|"\r\n\x1a' + codecs.BOM_UTF8):
+    _refuse_what_is_no_text(lines[0], schema)
+    filled = _filled(lines[: None if whole else -1], schema)
+    if not filled and whole and not text.strip(_blank_marks(schema).encode() + b"\r\n" + codecs.BOM_UTF8):
         return None
     if not filled:
         raise BadForm(f"has no row in its first {HEAD_BYTES:,} bytes")
 
-    delimiter = _find_delimiter(list(filled.values()), schema)
-    split_lines = [_cells(line, delimiter, schema) for line in filled.values()]
-    if is_json(next(iter(filled.values()))) and (delimiter == "," or len(split_lines[0]) == 1):
-        raise BadForm("is JSON or JSON Lines, which hotset does not read. Convert it to Parquet or CSV")
-    check_width(max(map(len, split_lines)))
-    above = _find_header(split_lines, schema)
-    header = split_lines[above] if above >= 0 else []
-    form = match_columns(header, split_lines[above + 1 :], schema, neighbour)
-    _refuse_doubtful_header(header, form.slots, schema)
+    delimiter = schema.delimiter or _find_delimiter(list(filled.values()), wanted)
+    first = next(iter(filled.values()))
+    if jsonl.is_json(first) and (delimiter == "," or len(_cells(first, delimiter, schema)) == 1):
+        form = jsonl.detect(lines[: None if whole else -1], wanted)
+    else:
+        form = _detect_delimited(lines[: None if whole else -1], delimiter, wanted, neighbour)
+    line_ends = {"CRLF": has_returns and b"\r\n" in text, "CR line ends": bare_returns}
+    kind, *notes = form.notes
+    return replace(
+        form,
+        notes=(*([] if encoding == "utf-8" else [encoding.upper()]), kind, *filter(line_ends.get, line_ends), *notes),
+        encoding=encoding,
+        bare_returns=bare_returns,
+        start=form.start or len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8),
+        line_bytes=max(len(text) // len(lines), 1),
+    )
 
-    skipped = list(filled)[above] + 1 if header else 0
-    bom = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
-    padded = _has_padded_strings(split_lines[above + 1 :], form, schema)
+
+def _encoding_of(head: bytes, schema: LogSchema) -> str:
+    marked = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
+    if schema.encoding is None:
+        return marked or "utf-8"
+    declared = codecs.lookup(schema.encoding).name.removesuffix("-sig")
+    if marked and not declared.startswith((marked, "utf-32")):
+        raise BadForm(f"starts with the byte order mark of {marked.upper()}, and the schema says {schema.encoding}")
+    return declared
+
+
+def _refuse_what_is_no_text(first_line: bytes, schema: LogSchema) -> None:
+    """Hive puts control characters between fields and within lists, so a schema that names any is trusted."""
+    marks = [schema.delimiter, *(column.separator for column in schema.columns)]
+    uses_controls = any(mark and not mark.isprintable() and mark != "\t" for mark in marks)
+    if b"\0" in first_line[:4096] or (not uses_controls and re.search(rb"[\x04-\x08\x0e-\x19]", first_line[:4096])):
+        raise BadForm("is a binary file of an unknown kind, or UTF-16 without a byte order mark: not a log")
+    if re.search(rb"[\x01-\x03]", first_line[:4096]) and not uses_controls:
+        raise BadForm(
+            "is a binary file, not a log, or has Ctrl-A between its fields, as Hive writes: put "
+            f'`delimiter = "\\u0001"` in a --schema{DRAFT_ONE}'
+        )
+    if len(first_line) >= plain.MAX_LINE_BYTES:
+        raise BadForm(f"line 1 is longer than the limit of {plain.MAX_LINE_BYTES:,} bytes: it is not a log")
+
+
+def _detect_delimited(lines: list[bytes], delimiter: str, wanted: Wanted, neighbour: Form | None) -> Form:
+    schema = wanted.schema
+    records = (
+        list(itertools.islice(_records(lines, delimiter, schema), 20 * _HEAD_LINES)) if schema.multiline else lines
+    )
+    filled = _filled(records, schema)
+    split_lines = [_cells(line, delimiter, schema) for line in filled.values()]
+    check_width(width := max(map(len, split_lines)))
+    if schema.delimiter and width == 1 < len(wanted.slots) - len(wanted.label_inputs):
+        raise BadForm(f"has no {delimiter!r} in its first lines, and that is the schema's `delimiter`")
+    above = headers.find(split_lines, wanted)
+    header = split_lines[above] if above >= 0 else []
+    below = split_lines[above + 1 :]
+    refuse_strangers(header, below, schema)
+    _check_lists(header, below, delimiter, wanted)
+    form = match_columns(header, below, wanted, neighbour)
+    headers.refuse_doubtful(header, form.slots, schema)
+
+    skipped = records[: list(filled)[above] + 1] if header else []
     traits = {
-        "UTF-16": encoding != "utf-8",
-        DELIMITERS[delimiter]: True,
-        "CRLF": has_returns and b"\r\n" in text,
-        "CR line ends": bare_returns,
+        DELIMITERS.get(delimiter, f"the delimiter {delimiter!r}"): True,
         "a title": above > 0,
-        "a space after each delimiter, which stays in the strings": padded,
+        "a space after each delimiter, which stays in the strings": _has_padded_strings(below, form, schema),
     }
     return replace(
         form,
         notes=(*(name for name, present in traits.items() if present), *form.notes),
         delimiter=delimiter,
-        encoding=encoding,
-        bare_returns=bare_returns,
         header=tuple(header),
-        start=sum(len(line) + 1 for line in lines[:skipped]) or bom,
-        lines=skipped,
-        line_bytes=max(len(text) // len(lines), 1),
+        multiline=schema.multiline,
+        start=sum(len(record) + 1 for record in skipped),
+        lines=sum(record.count(b"\n") + 1 for record in skipped),
     )
 
 
-def is_json(line: str) -> bool:
-    """Whether a line is an object, in JSON's quotes or Python's, or an array. Their commas would pass for CSV's."""
-    record = line.strip().removesuffix(",")
-    if re.fullmatch(r"""\[?\s*\{\s*["'][^"']*["']\s*:.*[\]}]""", record):
-        return True
-    with contextlib.suppress(ValueError, RecursionError):
-        return record.startswith("[") and len(json.loads(record)) > 1
-    return False
+def _records(lines: list[bytes], delimiter: str, schema: LogSchema) -> Iterator[bytes]:
+    """Lines, joined where a quote holds a line break."""
+    text = b"\n".join(lines) + b"\n"
+    start = 0
+    while start < len(text):
+        after_mark = len(codecs.BOM_UTF8) if not start and text.startswith(codecs.BOM_UTF8) else start
+        end = end_of_record(text, after_mark, len(text), delimiter, schema, is_last=True)
+        yield text[start : end - 1]
+        start = end
 
 
-def _filled(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    return ((number, line) for number, line in numbered if line.strip(' \t,;|"\x1a'))
+def _check_lists(header: list[str], below: SplitLines, delimiter: str, wanted: Wanted) -> None:
+    spills_over = any(len(fields) > (len(header) or len(wanted.slots)) for fields in below)
+    in_quotes = any(delimiter in cell for fields in below for cell in fields)
+    for column in wanted.columns:
+        if column.is_list and not column.separator:
+            raise BadForm(f"is text, so the list {column.name} needs a `separator` in the schema")
+        if column.separator == delimiter and (not wanted.schema.quoted or (spills_over and not in_quotes)):
+            raise BadForm(
+                f"has the delimiter {delimiter!r}, which is also the separator of the list {column.name}, and no "
+                "quotes to tell the two apart. Save it with quotes, or with another separator"
+            )
+
+
+def _blank_marks(schema: LogSchema) -> str:
+    return ' \t,;|"\x1a' + (schema.delimiter or "")
+
+
+def _filled(lines: list[bytes], schema: LogSchema) -> dict[int, str]:
+    """The first lines that are not blank, by their index."""
+    numbered = enumerate(line.decode(errors="replace").strip("\r\ufeff") for line in lines)
+    marks = _blank_marks(schema)
+    return dict(itertools.islice(((number, line) for number, line in numbered if line.strip(marks)), _HEAD_LINES))
 
 
 def _cells(line: str, delimiter: str, schema: LogSchema) -> list[str]:
     try:
-        return plain.split_line(line, delimiter, quoted=schema.quoted)
+        return plain.split_line(line, delimiter, schema)
     except plain.BadLine:
         return line.split(delimiter)
 
 
-def _find_delimiter(lines: list[str], schema: LogSchema) -> str:
+def _find_delimiter(lines: list[str], wanted: Wanted) -> str:
+    """A list's separator comes last, as it may outnumber the delimiter."""
     text = "".join(lines)
     marks = [mark for mark in DELIMITERS if mark in text]
-    if len(marks) == 1 and any(len(_cells(line, marks[0], schema)) == len(schema.columns) for line in lines):
+    if len(marks) == 1 and any(len(_cells(line, marks[0], wanted.schema)) == len(wanted.slots) for line in lines):
         return marks[0]
-    return max(DELIMITERS, key=lambda mark: _fit_of_delimiter(lines, mark, schema))
+    separators = {column.separator for column in wanted.columns}
+    return max(sorted(DELIMITERS, key=separators.__contains__), key=lambda mark: _fit_of_delimiter(lines, mark, wanted))
 
 
-def _fit_of_delimiter(lines: list[str], delimiter: str, schema: LogSchema) -> tuple[int, int]:
-    split_lines = [_cells(line, delimiter, schema) for line in lines]
-    named = max(sum(slot >= 0 for slot in slots_by_name(fields, schema)) for fields in split_lines[:_TITLE_LINES])
-    expected = len(schema.columns)
+def _fit_of_delimiter(lines: list[str], delimiter: str, wanted: Wanted) -> tuple[int, int]:
+    split_lines = [_cells(line, delimiter, wanted.schema) for line in lines]
+    titles = split_lines[: headers.TITLE_LINES]
+    named = max(sum(slot >= 0 for slot in slots_by_name(fields, wanted.schema)) for fields in titles)
+    expected = len(wanted.slots)
     filled = sum(min(len(fields), expected) - (len(fields) > expected + 1) for fields in split_lines)
     return named if named > 1 else 0, filled
 
@@ -126,74 +187,3 @@ def _has_padded_strings(split_lines: SplitLines, form: Form, schema: LogSchema) 
         return False
     later = [cell for fields in split_lines for cell in fields[1:] if cell]
     return bool(later) and all(cell.startswith(" ") for cell in later)
-
-
-def _find_header(split_lines: SplitLines, schema: LogSchema) -> int:
-    """The header's index, or -1 if there is none."""
-    fullest = 0
-    for index, cells in enumerate(split_lines[:_TITLE_LINES]):
-        # What stands above a header may be too full for a title, and must then not be lost.
-        if 2 * fullest > max(map(len, split_lines[index:_TITLE_LINES])):
-            break
-        if _is_header(cells, split_lines[index + 1 :], schema):
-            return -1 if 2 * fullest > len(cells) else index
-        fullest = max(fullest, sum(map(bool, cells)) if len(cells) > 1 else 0)
-    return -1
-
-
-def _is_header(cells: list[str], below: SplitLines, schema: LogSchema) -> bool:
-    """A damaged first line must not pass for a header, so each of these needs firm evidence."""
-    named = sum(slot >= 0 for slot in slots_by_name(cells, schema))
-    if 2 * named > len(schema.columns) or named == len(cells) == len(schema.tables):
-        return True
-    filled = [cell.strip() for cell in cells if cell.strip()]
-    if len(filled) < max(len(cells) - 1, min(len(schema.tables) + len(schema.dense), 2)):
-        return False
-    if _numbering(filled) is not None:
-        return True
-    if not below or len(below[0]) != len(cells):
-        return named > 1 and _are_words(filled)
-    if _like_names(filled, schema) and not _like_names(below[0], schema):
-        return True
-    typed = sum(column.type != "string" and column.role != "ignore" for column in schema.columns)
-    return _are_words(filled) and (named > 1 or typed > 1)
-
-
-def _numbering(cells: list[str]) -> str | None:
-    """The prefix of cells that count up from 0 or 1, as _c0, _c1, _c2 do. An index's name may come first."""
-    cells = cells[1:] if cells and INDEX_NAME.fullmatch(cells[0]) else cells
-    first = re.fullmatch(r"(\D*)(0{0,8}[01])", cells[0]) if len(cells) > 1 else None
-    if first and all(
-        re.fullmatch(rf"{re.escape(first[1])}0*{int(first[2]) + n}", cell) for n, cell in enumerate(cells)
-    ):
-        return first[1]
-    return None
-
-
-def _are_words(cells: list[str]) -> bool:
-    return 1 < len(set(cells)) == len(cells) and all(re.search("[g-zG-Z_]|^C", cell) for cell in cells)
-
-
-def _like_names(cells: list[str], schema: LogSchema) -> bool:
-    """Values such as user_7 resemble a name too, so a digit rules it out."""
-    if re.search(r"\d", "".join(cells)):
-        return False
-    return 2 * sum(map(bool, names.likenesses(tuple(cells), schema))) > len(cells)
-
-
-def _refuse_doubtful_header(header: list[str], slots: tuple[int, ...], schema: LogSchema) -> None:
-    """A header of unknown names must be impossible as a sample, or a sample could be lost as one."""
-    if not header or 2 * sum(slot >= 0 for slot in slots_by_name(header, schema)) > sum(slot >= 0 for slot in slots):
-        return
-    filled = [cell.strip() for cell in header if cell.strip()]
-    prefix = _numbering(filled)
-    indexed = slots[0] == PASSED_OVER and INDEX_NAME.fullmatch(header[0].strip())
-    if prefix is not None and (len(filled) >= 8 or prefix.lower() in _TOOL_PREFIXES or indexed):
-        return
-    fields = [(cell, schema.columns[slot]) for cell, slot in zip(header, slots, strict=True) if slot >= 0]
-    has_label = any(column.role == "label" and plain.fits(cell, column) for cell, column in fields)
-    if prefix == "" or has_label or all(plain.fits(cell, column) for cell, column in fields):
-        raise BadForm(
-            f"starts with {some(header)}, which may be a header or a sample. {NAME_THEM}: "
-            "in its place if it is a header, and above it if not"
-        )

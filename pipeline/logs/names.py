@@ -15,7 +15,7 @@ _SHARED_WORD = 0.5
 @functools.lru_cache(maxsize=8)  # the work is quadratic in the columns, and a log's many files share one header
 def likenesses(header: tuple[str, ...], schema: LogSchema) -> list[dict[int, float]]:
     """For each name, the slots of the columns that it resembles, and how much: above 0, and up to 1."""
-    known = [(slot, name) for slot, column in enumerate(schema.columns) for name in (column.name, *column.aliases)]
+    known = [(slot, name) for slot, c in enumerate(schema.columns) if not c.sql for name in (c.name, *c.aliases)]
     by_place = collections.defaultdict(list)
     for (slot, name), (stem, place) in zip(known, _in_series([name for _, name in known]), strict=True):
         by_place[place].append((slot, stem, _words(name)))

@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 
 from hotset.pipeline.logs import arrays, containers, form
 from hotset.pipeline.logs.batch import LineBatch
+from hotset.pipeline.logs.default_schema import refuse_strangers
 from hotset.pipeline.logs.finishing import finish
 from hotset.pipeline.logs.form import BadForm, Form
+from hotset.pipeline.logs.wanted import Wanted
 from hotset.schemas import storage
 from hotset.schemas.logs import LogSchema
 
@@ -26,7 +28,9 @@ def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
         first = next(file.iter_batches(40, columns=[field.name for field in fields]), None)
         head = [column.to_pylist() for column in first.columns] if first else []
         lines = [[arrays.as_cell(value) for value in line] for line in zip(*head, strict=True)]
-        found = form.match_columns([field.name for field in fields], lines, schema)
+        header = [field.name for field in fields]
+        refuse_strangers(header, lines, schema)
+        found = form.match_columns(header, lines, Wanted(schema, location))
         for field, slot in zip(fields, found.slots, strict=True):
             try:
                 if slot >= 0:
@@ -34,7 +38,7 @@ def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
             except ValueError as error:
                 raise BadForm(str(error)) from None
         sizes = tuple(file.metadata.row_group(index).num_rows for index in range(file.num_row_groups))
-    return replace(found, header=tuple(field.name for field in fields)), sizes
+    return replace(found, header=tuple(header)), sizes
 
 
 def read_parquet(location: str, layout: Form, row_groups: range, batch: LineBatch) -> Iterator[None]:
@@ -42,7 +46,7 @@ def read_parquet(location: str, layout: Form, row_groups: range, batch: LineBatc
     wanted = {
         name: slot
         for name, slot in zip(layout.header, layout.slots, strict=True)
-        if slot >= 0 and (batch.schema.columns[slot].type or slot == batch.label_slot)
+        if slot >= 0 and batch.schema.columns[slot].is_read
     }
     skip = batch.cursor
     for table in _tables(location, row_groups, list(wanted), batch.heap_bytes // 4):

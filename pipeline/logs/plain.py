@@ -7,7 +7,7 @@ import struct
 import sys
 
 from hotset.pipeline.values import MISSING_KEY, SIGN_BIT
-from hotset.schemas.logs import LogColumn
+from hotset.schemas.logs import LogColumn, LogSchema
 
 Value = int | float | str | None
 
@@ -15,6 +15,7 @@ MAX_LINE_BYTES = 1 << 20
 MISSING_WORDS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
 MISSING_SPELLINGS = ("NA", "N/A", "#N/A", "<NA>", "NaN", "None", *MISSING_WORDS, *map(str.upper, MISSING_WORDS))
 TRUTH_WORDS = {"false": "0", "true": "1"}
+NOT_UTF8 = "is not UTF-8, or does not fit the schema's `encoding` if it has one"
 INEXACT = "is a float too large to hold an id exactly. Save the column as integers or strings, from its source"
 
 _PADDING = " \xa0\ufeff"
@@ -39,26 +40,43 @@ def bad_field(cell: str, fault: str, column: LogColumn) -> BadLine:
     return BadLine(f"{cell[:40]!r} {fault}", column.name, fault)
 
 
-def split_line(line: str, delimiter: str, *, quoted: bool) -> list[str]:
-    if not quoted or '"' not in line:
+def split_line(line: str, delimiter: str, schema: LogSchema) -> list[str]:
+    if not schema.quoted or '"' not in line:
         return line.split(delimiter)
+    escape = schema.escape
     cells: list[str] = []
     position = 0
     while position <= len(line):
-        if not (match := _cell_pattern(delimiter).match(line, position)):
+        if not (match := _cell_pattern(delimiter, escape).match(line, position)):
             raise BadLine(
-                f"field {len(cells) + 1} opens a quote that does not close at its end. A field cannot hold a "
-                "line break; if quotes are plain characters in this log, put `quoted = false` in its schema"
+                f"field {len(cells) + 1} opens a quote that does not close at its end. The schema can allow line "
+                "breaks in quotes with `multiline = true`, a backslash before a quote with `escape = '\\'`, and "
+                "quotes as plain characters with `quoted = false`"
             )
-        cells.append(match[0] if match[1] is None else match[1].replace('""', '"'))
-        position = match.end() + 1
+        cells.append(match[0] if match[1] is None else _unquoted(match[1], escape))
+        position = match.end() + len(delimiter)
     return cells
 
 
+def within_quotes(escape: str | None) -> str:
+    """A pattern. As in Spark, an escape counts only there, and only before a quote or itself."""
+    if escape is None:
+        return r'(?:[^"]++|"")*+'
+    mark = re.escape(escape)
+    return rf'(?:[^"{mark}]++|""|{mark}["{mark}]?+)*+'
+
+
 @functools.cache
-def _cell_pattern(delimiter: str) -> re.Pattern[str]:
+def _cell_pattern(delimiter: str, escape: str | None) -> re.Pattern[str]:
     mark = re.escape(delimiter)
-    return re.compile(rf'"((?:[^"]|"")*+)"(?={mark}|\Z)|(?!")[^{mark}]*')
+    return re.compile(rf'"({within_quotes(escape)})"(?={mark}|\Z)|(?!").*?(?={mark}|\Z)', re.DOTALL)
+
+
+def _unquoted(within: str, escape: str | None) -> str:
+    within = within.replace("\r\n", "\n")
+    if escape is None:
+        return within.replace('""', '"')
+    return re.sub(rf'""|{re.escape(escape)}["{re.escape(escape)}]', lambda pair: pair[0][1], within)
 
 
 def stays_text(column: LogColumn) -> bool:
@@ -165,7 +183,7 @@ def _string(cell: str, column: LogColumn) -> str | None:
     try:
         size = len(cell.encode())
     except UnicodeEncodeError:
-        raise ValueError("is not UTF-8, or does not fit the schema's `encoding` if it has one") from None
+        raise ValueError(NOT_UTF8) from None
     if size > MAX_LINE_BYTES:
         raise ValueError(f"is longer than the limit of {MAX_LINE_BYTES:,} bytes")
     return cell or None

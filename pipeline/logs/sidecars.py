@@ -6,7 +6,7 @@ A name alone condemns a file only where no log would have it. One that merely st
 import re
 from collections.abc import Sequence
 
-from hotset.pipeline.logs import containers, head
+from hotset.pipeline.logs import containers, head, jsonl
 from hotset.schemas.logs import LogSchema
 
 _MARKERS = r"_SUCCESS|_(common_)?metadata"
@@ -36,9 +36,18 @@ def holds_log(name: str, stream: containers.Stream, schema: LogSchema) -> bool:
     start = stream.peek().decode(errors="replace").replace("\0", "")
     lines = [line for line in re.split(r"[\r\n]", start) if line.strip()][:40]
     if name.lower().endswith(".json"):
-        return len(lines) > 1 and all(map(head.is_json, lines[:2]))
-    least = max(len(schema.dense) + len(schema.tables) - 1, 1)
-    return any(2 * sum(line.count(mark) >= least for line in lines) >= len(lines) > 0 for mark in head.DELIMITERS)
+        return _holds_json_lines(lines, schema)
+    least = max(sum(not column.sql for column in (*schema.dense, *schema.categorical)) - 1, 1)
+    marks = [schema.delimiter] if schema.delimiter else head.DELIMITERS
+    return any(2 * sum(line.count(mark) >= least for line in lines) >= len(lines) > 0 for mark in marks)
+
+
+def _holds_json_lines(lines: list[str], schema: LogSchema) -> bool:
+    """One object may be a file of settings, so on its own it needs a key that the schema knows."""
+    if len(lines) > 1 and all(map(jsonl.is_json, lines[:2])):
+        return True
+    keys = re.findall(r'"([^"]*)"\s*:', lines[0]) if lines and lines[0].lstrip("\ufeff ").startswith("{") else []
+    return any(key.lower() in schema.slot_of_name for key in keys)
 
 
 def sentence(passed_over: Sequence[str]) -> str:

@@ -39,7 +39,7 @@ def line_cause(line: str, form: Form, schema: LogSchema, *, is_sample: bool) -> 
     if not is_sample:
         return "blank lines, or repeats of the header"
     content = line.removesuffix("\n").removesuffix("\r")
-    cells = plain.split_line(content, form.delimiter, quoted=schema.quoted)
+    cells = plain.split_line(content, form.delimiter, schema)
     if len(cells) < len(form.slots):
         return "short lines, which --pad-short-rows fills up"
     for slot, cell in zip(form.slots, cells, strict=True):

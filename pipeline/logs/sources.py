@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from hotset.pipeline.logs import containers, files, head, parquet, sidecars
 from hotset.pipeline.logs.files import InputFile, natural_order
 from hotset.pipeline.logs.form import BadForm, Form
+from hotset.pipeline.logs.wanted import Wanted
 from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogSchema
 
@@ -48,6 +49,7 @@ class Source:
             and self.form is not None
             and self.form.encoding == "utf-8"
             and not self.form.bare_returns
+            and not self.form.multiline
         )
 
     @property
@@ -111,7 +113,6 @@ def open_files(schema: LogSchema, bundle: Sequence[InputFile]) -> list[Contents]
 
 def walk(schema: LogSchema, file: InputFile, neighbour: Form | None = None) -> Generator[Member, None, None]:
     """A file's members, in the order in which it holds them. `neighbour` is the form of the file before it."""
-    label = next(iter(schema.slots("label")), None)
     name = file.location
     try:
         with containers.blaming(name), contextlib.closing(containers.members(name)) as members:
@@ -136,7 +137,7 @@ def walk(schema: LogSchema, file: InputFile, neighbour: Form | None = None) -> G
                 else:
                     start = stream.read(head.HEAD_BYTES)
                     stream = containers.rejoined(start, stream)
-                    form = head.detect_text(start, schema, neighbour)
+                    form = head.detect_text(start, Wanted(schema, name), neighbour)
                     row_groups = ()
                 source = Source(
                     file=file,
@@ -144,7 +145,7 @@ def walk(schema: LogSchema, file: InputFile, neighbour: Form | None = None) -> G
                     member=index,
                     containers=layers,
                     form=form,
-                    labelled=form is not None and label in form.slots,
+                    labelled=form is not None and form.labelled,
                     bytes=file.bytes,
                     row_groups=row_groups,
                 )

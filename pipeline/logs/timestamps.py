@@ -5,6 +5,7 @@ import datetime
 import polars as pl
 import pyarrow as pa
 
+from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogColumn
 
 _ISO_FORMATS = (
@@ -54,7 +55,6 @@ def fault_of(cell: str, column: LogColumn) -> str:
 
 
 def check_format(column: LogColumn) -> None:
-    """Raises a ValueError if Polars knows no such format."""
     if column.format is not None:
         try:
             example = pl.Series([_EARLIEST.replace(year=2001)]).dt.to_string(column.format.replace("%#z", "%z"))
@@ -62,7 +62,9 @@ def check_format(column: LogColumn) -> None:
         except pl.exceptions.PolarsError:
             fits = False
         if not fits:
-            raise ValueError(f"has the format {column.format!r}, which does not spell a date, as %d/%m/%Y does")
+            raise SettingsError(
+                f"The format of the column {column.name}, {column.format}, spells no date like %d/%m/%Y."
+            )
 
 
 def _from_seconds(texts: pl.Series) -> pl.Series:

@@ -21,6 +21,7 @@ from hotset.pipeline.runtime import resources
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.settings import DatasetSettings, fingerprint
 from hotset.schemas.errors import InputError
+from hotset.schemas.logs import LogSchema
 
 T = TypeVar("T")
 
@@ -66,6 +67,7 @@ def parse(build: Build, files: Sequence[InputFile], settings: DatasetSettings, *
         archives = _read_archives(build, parsing, firsts, folders, training)
         contents |= {first.file: archive.contents for first, archive in zip(firsts, archives, strict=True)}
         chosen = _choose(build, contents.values(), training)
+        _warn_of_unmet_keys(build, chosen, settings.schema)
         jobs = list(_plan(parsing, chosen, folders))
         if not archives:
             _foretell_slowness(build, settings, [piece for job in jobs for piece in job.pieces])
@@ -143,6 +145,16 @@ def _choose(build: Build, contents: Collection[Contents], training: bool) -> lis
         more = f"{_and_more(len(rest))}, up to {rest[-1].name}" if rest else ""
         build.progress.note(f"{'Reading' if used else 'Passing over'} {first.name}{more}: {description}.")
     return chosen
+
+
+def _warn_of_unmet_keys(build: Build, chosen: list[Source], schema: LogSchema) -> None:
+    """In JSON Lines, a misspelt name would otherwise be a column of missing values."""
+    unmet = [set(source.form.unmet) for source in chosen if source.form]
+    if names := [schema.columns[slot].name for slot in sorted(set.intersection(*unmet) if unmet else ())]:
+        build.progress.warn(
+            f"Warning: the first lines of the input have no key {', '.join(names)}. Unless it comes later, every "
+            "value is missing. If the log spells it otherwise, list that in the column's `aliases`."
+        )
 
 
 def _and_more(count: int) -> str:

@@ -159,15 +159,13 @@ def test_a_near_header_of_strings_is_no_sample(strings, tmp_path):
 @pytest.mark.parametrize(
     "line",
     [
-        '{"user": "u1", "item": "hat"}',
-        '{"user":"u1","item":"hat"}',
         "{'user': 'u1', 'item': 'hat'}",
         '["u1", "hat"]',
         '[{"user": "u1", "item": "hat"},',
     ],
 )
 def test_json_is_not_taken_for_csv(line, strings, tmp_path):
-    with pytest.raises(InputError, match="is JSON or JSON Lines"):
+    with pytest.raises(InputError, match="is JSON, but not JSON Lines"):
         apply(strings, write(tmp_path / "log", [line] * 3), tmp_path / "out")
 
 
@@ -207,9 +205,11 @@ def test_a_folder_named_like_a_licence(tmp_path):
 
 def test_json_lines_among_logs_are_not_passed_over(tmp_path):
     write(tmp_path / "logs/0.csv", LINES)
-    write(tmp_path / "logs/1.json", map(json.dumps, SAMPLES))
-    with pytest.raises(InputError, match=r"1\.json is JSON"):
-        read(tmp_path / "logs", tmp_path)
+    records = [json.dumps(sample).replace("label", "clicked") for sample in SAMPLES]
+    write(tmp_path / "logs/1.json", records)
+    write(tmp_path / "logs/2.json", records[:1])
+    write(tmp_path / "logs/settings.json", ['{"version": 2}'])
+    assert read(tmp_path / "logs", tmp_path) == SAMPLES * 2 + SAMPLES[:1]
 
 
 @pytest.mark.parametrize("kind", ["string", "integer"])

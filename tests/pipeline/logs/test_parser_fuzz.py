@@ -1,4 +1,4 @@
-"""The tuned parser against the plain one, on whole logs of random schemas, cut into random blocks and batches."""
+"""The tuned parser and the library's against the plain one, on whole logs of random schemas, in random blocks."""
 
 import itertools
 import os
@@ -12,9 +12,10 @@ import pytest
 from hotset.pipeline import values
 from hotset.pipeline.logs import kernels, plain
 from hotset.pipeline.logs.batch import LineBatch
+from hotset.pipeline.logs.delimited import TextParser
 from hotset.pipeline.logs.form import PASSED_OVER, TRAILING, Form
+from hotset.pipeline.logs.lines import end_of_record, parse_line
 from hotset.pipeline.logs.parquet import read_parquet
-from hotset.pipeline.logs.text import TextParser, parse_line
 from hotset.pipeline.values import MISSING_KEY
 from hotset.schemas.logs import LogColumn, LogSchema
 
@@ -29,7 +30,14 @@ def draw_schema(draw):
     tables += [("categorical", "hex", None, digits) for digits in (8, 16, draw.randint(1, 16))]
     chosen = [("label",), draw.choice(tables), *draw.choices(kinds + tables, k=draw.choice([0, 1, 3, 8]))]
     draw.shuffle(chosen)
-    return LogSchema(tuple(LogColumn(f"n{n}", *kind) for n, kind in enumerate(chosen)), draw.random() < 0.7)
+    quoted = draw.random() < 0.7
+    return LogSchema(
+        tuple(LogColumn(f"n{n}", *kind) for n, kind in enumerate(chosen)),
+        quoted,
+        escape="\\" if quoted and draw.random() < 0.3 else None,
+        multiline=quoted and draw.random() < 0.3,
+        missing=("?", "a") if draw.random() < 0.2 else (),
+    )
 
 
 def draw_number(draw, odd):
@@ -43,7 +51,7 @@ def draw_number(draw, odd):
 
 def draw_cell(draw, column, odd):
     if draw.random() < 0.1 and (odd or column.role != "label"):
-        return "".join(draw.choice([letter, letter.upper()]) for letter in draw.choice(["", *plain.MISSING_WORDS]))
+        return "".join(draw.choice([letter, letter.upper()]) for letter in draw.choice(["", "?", *plain.MISSING_WORDS]))
     if column.role == "label":
         return draw.choice(["1.0", "-0", "-1", "01", "2", "0.5", "1e0", "True", "-0.0"] if odd else "01")
     if column.type == "hex":
@@ -51,7 +59,7 @@ def draw_cell(draw, column, odd):
         spelt = f"{MISSING_KEY + draw.randint(-1, 2) if edge else draw.getrandbits(4 * column.digits + odd):x}"
         return draw.choice([spelt, spelt.upper().zfill(column.digits)])
     if column.type in ("string", None):
-        return "".join(draw.choices('ab é☃",;' if odd else "abé ", k=draw.choice([1, 2, 8, 70])))
+        return "".join(draw.choices('ab é☃",;\\\n' if odd else "abé ", k=draw.choice([1, 2, 8, 70])))
     if column.type == "float" and not odd:
         return repr(round(draw.uniform(-1, 1) * 10 ** draw.randint(-6, 9), draw.randint(0, 20)))
     return draw_number(draw, odd)
@@ -64,11 +72,16 @@ def damage(draw, content, times):
     return content
 
 
+def in_quotes(cell, escape):
+    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", cell) if escape else cell.replace('"', '""'))
+
+
 def draw_text(draw, schema):
     slots = [slot for slot, column in enumerate(schema.columns) if column.role != "label" or draw.random() < 0.7]
     slots = [PASSED_OVER] * (draw.random() < 0.2) + slots + [TRAILING] * (draw.random() < 0.2)
     header = tuple(schema.columns[slot].name if slot >= 0 else "" for slot in slots) * (draw.random() < 0.5)
-    form = Form(slots=tuple(slots), notes=(), delimiter=draw.choice("\t,;|"), header=header)
+    delimiter = draw.choice([*"\t,;|\x01¦", "::"])
+    form = Form(slots=tuple(slots), notes=(), delimiter=delimiter, header=header, multiline=schema.multiline)
     oddness = draw.choice([0.005, 0.05, 0.5])
     quoting = draw.choice([0, 0, 0.5]) * schema.quoted
     lines = []
@@ -78,7 +91,7 @@ def draw_text(draw, schema):
             for slot in slots
         ]
         cells = header if draw.random() < 0.02 else cells
-        cells = ['"{}"'.format(cell.replace('"', '""')) if draw.random() < quoting else cell for cell in cells]
+        cells = [in_quotes(cell, schema.escape) if draw.random() < quoting else cell for cell in cells]
         lines.append(form.delimiter.join(cells) + draw.choice(["\n", "\n", "\r\n"]))
     content = "".join(lines).encode()[: draw.choice([None, None, -1, -3])]
     return form, re.findall(rb"[^\n]*\n|[^\n]+", damage(draw, content, draw.choice([0, 2, len(lines) // 2])))
@@ -123,7 +136,12 @@ def compare_text(draw, _):
     slots = read_slots(form.slots, schema)
     pad = draw.random() < 0.3
     samples, bad = [], []
-    for number, line in enumerate(lines, 1):
+    content = b"".join(lines)
+    end = 0
+    while (start := end) < len(content):
+        end = end_of_record(content, start, len(content), form.delimiter, schema, is_last=True)
+        line = content[start:end]
+        number = content.count(b"\n", 0, start) + 1
         try:
             if found := parse_line(line.decode(errors="surrogateescape"), form, schema, pad_short_rows=pad):
                 samples.append(tuple(found[slot] for slot in slots))
@@ -134,7 +152,9 @@ def compare_text(draw, _):
     parser = TextParser(form, batch, pad_short_rows=pad)
     step = draw.choice([7, 1000])
     blocks = [b"".join(lines[start : start + step]) + bytes(kernels.PADDING) for start in range(0, len(lines), step)]
-    return (samples, bad), drain(batch, (fill for block in blocks for fill in parser.parse(block)), slots)
+    blocks.append(bytes(kernels.PADDING))
+    fills = (fill for block in blocks for fill in parser.parse(block, is_last=block is blocks[-1]))
+    return (samples, bad), drain(batch, fills, slots)
 
 
 def compare_parquet(draw, folder):

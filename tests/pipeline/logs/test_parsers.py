@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from hotset.pipeline import values
 from hotset.pipeline.logs import kernels, plain, tokenizer
 from hotset.pipeline.logs.batch import LineBatch
+from hotset.pipeline.logs.delimited import TextParser
 from hotset.pipeline.logs.form import PASSED_OVER, TRAILING, Form
-from hotset.pipeline.logs.text import TextParser, parse_line
+from hotset.pipeline.logs.lines import parse_line
 from hotset.schemas.logs import LogColumn, LogSchema
 
 COLUMNS = (

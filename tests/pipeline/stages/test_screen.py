@@ -131,11 +131,10 @@ def test_a_held_out_file_that_is_all_unseen(tmp_path, warns):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("1, 2.5,u1,hat", "spaces around a field: ' 2.5' in the column price"),
-        ("true,2.5,u1,hat", "labels other than a plain 0 or 1: 'true' in the column clicked"),
-        ("1;2,0;u1;hat", "decimal commas"),
+        ("1,\xa02.5,u1,hat", "spaces around a field"),
+        ("1e0,2.5,u1,hat", "labels other than a plain 0 or 1: '1e0' in the column clicked"),
+        ("1;0,125;u1;hat", "decimal commas"),
         ("1,+2,u1,hat", "numbers in an unusual spelling"),
-        ('1,2.5,u1,"7"" hat"', "doubled quotes"),
         ("1,2.5,u1", "short lines"),
     ],
 )
@@ -143,6 +142,13 @@ def test_the_slow_parser_is_announced_with_its_cause(line, cause, tmp_path, caps
     header = "clicked;price;user;item" if ";" in line else "clicked,price,user,item"
     read(write(tmp_path / "log", [header, *[line] * 50]), tmp_path, pad_short_rows=True, progress=True)
     assert re.search(f"50 of 50 lines went to the slow parser.*log have {cause}", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("line", ["1, 2.5,u1,hat", "true,2.5,u1,hat", "1;2,5;u1;hat", '1,2.5,u1,"7"" hat"'])
+def test_ordinary_lines_are_not_left_to_the_slow_parser(line, tmp_path, capsys):
+    samples = read(write(tmp_path / "log", [line] * 50), tmp_path, progress=True)
+    assert [(sample["label"], sample["price"]) for sample in samples] == [(1, 2.5)] * 50
+    assert "slow parser" not in capsys.readouterr().err
 
 
 def test_slow_parquet_is_announced(tmp_path, capsys):
@@ -153,7 +159,7 @@ def test_slow_parquet_is_announced(tmp_path, capsys):
 
 
 def test_a_long_slow_log_is_announced_before_it_is_parsed(log, tmp_path, small_tasks, capsys):
-    spaced = write(tmp_path / "log", log.read_text().replace("\t", ", ").splitlines()[:700])
+    spaced = write(tmp_path / "log", log.read_text().replace("\t", ",\xa0").splitlines()[:700])
     preprocess(spaced, tmp_path / "out", progress=True)
     assert re.search(r"will be slow to parse.* spaces around a field.*\nparse +done", capsys.readouterr().err, re.S)
 

@@ -1,0 +1,140 @@
+"""Lists, times and weights, from a log's fields to a batch's values."""
+
+import datetime
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from hotset.pipeline import preprocess
+from hotset.schemas import InputError, SettingsError
+from tests.pipeline.audit import read_vocabulary
+from tests.pipeline.logs.own import ITEM, LABEL, run, write_log, write_schema
+
+TIME = 'name = "time", role = "keep", type = "timestamp"'
+NOON = datetime.datetime(2024, 3, 1, 12, tzinfo=datetime.UTC)
+
+
+def seen(kind="integer", separator="|"):
+    spelt = f', separator = "{separator}"' if separator else ""
+    return f'name = "seen", role = "categorical", type = "{kind}", max_length = 3{spelt}'
+
+
+def lists_of(folder, log, column, keys=""):
+    preprocess(write_log(folder, log), folder / "out", schema=write_schema(folder, LABEL, column, keys=keys), holdout=0)
+    raw = read_vocabulary(folder / "out", "seen")["value"]
+    return [[raw[id_] for id_ in ids] for ids in pq.read_table(folder / "out/train/hot")["seen"].to_pylist()]
+
+
+def as_json(*values):
+    return "".join(json.dumps({"y": 1, "seen": value}) + "\n" for value in values)
+
+
+@pytest.mark.parametrize(
+    ("log", "column"),
+    [
+        ("1,1|2||4\n0,\n1,NA\n0,7\n", seen()),
+        ('1,"1, 2, ,4"\n0,""\n1,?\n0,7\n', seen(separator=",")),
+        ("1\t1 2  ? 4 \n0\t \n1\tnull\n0\t7\n", seen(separator=" ")),
+        ("1,1::2::?::4\n0,\n1,?\n0,7\n", seen("string", "::")),
+        (as_json([1, 2, None, 4], [], None, ["7"]), seen()),
+        (as_json("1|2||4", "", None, "7"), seen()),
+        ({"y": [1, 0, 1, 0], "seen": [[1.0, 2.0, float("nan"), 4.0], [], None, [7.0]]}, seen(separator=None)),
+        ({"y": [1, 0, 1, 0], "seen": [["1", "2", "", "4"], [], None, ["7"]]}, seen("string")),
+        ({"y": [1, 0, 1, 0], "seen": pa.array(["1|2||4", "", None, "7"]).dictionary_encode()}, seen()),
+    ],
+    ids=lambda value: str(value)[:25],
+)
+def test_one_list_in_many_spellings(log, column, tmp_path):
+    assert lists_of(tmp_path, log, column, 'missing = ["?"]') == [["2", None, "4"], [], [], ["7"]]
+
+
+@pytest.mark.parametrize(
+    ("log", "column", "keys", "message"),
+    [
+        ("y,seen\n1,7\n0,x|1|2|3\n", seen(), "", "line 3, column seen: in entry 1 of its list, 'x' is not a 64-bit"),
+        ({"y": [1, 0], "seen": [[1.0], [2.0, 2.5]]}, seen(), "", "row 2, column seen: in entry 2 of its list, '2.5'"),
+        (as_json([1], 5), seen(), "", "line 2: a key that the schema reads as a list holds none"),
+        ("1,\"['a', 'b']\"\n", seen("string", ","), "", "line 1, column seen: .* list in Python's or JSON's spelling"),
+        ("1,7\n0,8,9\n", seen(separator=","), "", "also the separator of the list seen, and no quotes"),
+        ("1,7\n0,8\n", seen(separator=","), "quoted = false", "also the separator of the list seen"),
+        ("y,seen\n" + "1,7\n" * 50 + "0,8,9\n", seen(separator=","), "", "line 52: .* must stand in quotes"),
+        ("1,7\n", seen(separator=None), "", "the list seen needs a `separator`"),
+        ({"y": [1], "seen": [7]}, seen(), "", "has int64 in the column seen, where the schema expects lists"),
+        ({"y": [1], "seen": [[[7]]]}, seen(), "", "has list.* in the column seen"),
+        ({"y": [1], "item": [["a"]]}, ITEM, "", "To read a list, give it a `max_length`"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_list(log, column, keys, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        run(tmp_path, log, LABEL, column, keys=keys)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ([ITEM, seen() + ', table = "item"'], "'item' and 'seen' share the table 'item', .* string and integer"),
+        ([ITEM, seen("string") + ', table = "Item"'], "differ only in case"),
+        ([ITEM + ', table = "../up"'], "unsafe as a folder name"),
+        ([seen().replace("= 3", "= 4097")], "max_length of 1 to 4,096"),
+        ([seen().replace("= 3", "= 4096").replace("seen", f"l{n}") for n in range(9)], "36,864 lookups"),
+        ([ITEM + ', separator = "|"'], "`separator`, which is only for a list"),
+        ([ITEM, TIME + ", max_length = 2"], "only for a categorical column"),
+        ([ITEM, TIME + ', format = "%H:%M"'], "format of the column time"),
+        ([ITEM, 'name = "a", role = "weight"', 'name = "b", role = "weight"'], "more than one weight"),
+    ],
+)
+def test_a_bad_schema(columns, message, tmp_path):
+    with pytest.raises(SettingsError, match=message):
+        run(tmp_path, "1,a\n", LABEL, *columns)
+
+
+def test_noon_in_many_spellings(tmp_path):
+    spellings = ["2024-03-01 12:00:00", "2024-03-01T12:00Z", "2024-03-01T14:00:00.000+02:00", "2024-03-01 07:00:00-05"]
+    spellings += ["2024-03-01 12:00:00 UTC", "2024-03-01T12:00", " 1709294400", "1709294400.0"]
+    log = "".join(f"1,a,{spelling}\n" for spelling in [*spellings, "", "NULL", "2024-03-01"])
+    times = [sample[-1] for sample in run(tmp_path, log, LABEL, ITEM, TIME)]
+    assert times == [*[NOON] * len(spellings), None, None, NOON.replace(hour=0)]
+
+
+@pytest.mark.parametrize(
+    ("values", "spelling"),
+    [
+        (pa.array([NOON, None], pa.timestamp("ns", "Asia/Tokyo")), None),
+        (pa.array([NOON, None], pa.timestamp("ms")), None),
+        ([1709294400, None], None),
+        ([1709294400.0, float("nan")], None),
+        (["01/03/2024 12:00", ""], "%d/%m/%Y %H:%M"),
+        ([24030112, None], "%y%m%d%H"),
+    ],
+    ids=lambda value: str(getattr(value, "type", value)),
+)
+def test_noon_in_parquet(values, spelling, tmp_path):
+    column = TIME + (f', format = "{spelling}"' if spelling else "")
+    samples = run(tmp_path, {"y": [1, 0], "item": ["a", "b"], "time": values}, LABEL, ITEM, column)
+    assert [sample[-1] for sample in samples] == [NOON, None]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("2024-02-30", "is not a time in ISO 8601"),
+        ("24-03-01", "is not a time"),
+        ("01/03/2024", "give the column a `format`"),
+        ("1.71E+09", "is not a time"),
+        ("1709294400000", "too large for Unix seconds"),
+        ("20240301", "may be a date or Unix seconds"),
+    ],
+)
+def test_a_bad_time(cell, message, tmp_path):
+    with pytest.raises(InputError, match=f"line 2, column time: '.*{message}"):
+        run(tmp_path, f"1,a,1709294400\n0,b,{cell}\n", LABEL, ITEM, TIME)
+
+
+def test_weights(tmp_path):
+    weight = 'name = "w", role = "weight"'
+    assert run(tmp_path, "1,a,2.5\n0,b,\n0,c,0\n", LABEL, ITEM, weight) == [(1, "a", 2.5), (0, "b", 1), (0, "c", 0)]
+    with pytest.raises(InputError, match=r"line 2, column w: '-0\.5' is a negative weight"):
+        run(tmp_path, "1,a,2\n0,b,-0.5\n", LABEL, ITEM, weight, overwrite=True)
