@@ -128,6 +128,8 @@ def _records(lines: list[bytes], delimiter: str, schema: LogSchema) -> Iterator[
     while start < len(text):
         after_mark = len(codecs.BOM_UTF8) if not start and text.startswith(codecs.BOM_UTF8) else start
         end = end_of_record(text, after_mark, len(text), delimiter, schema, is_last=True)
+        if start and end - start > plain.MAX_LINE_BYTES:  # the parse proper reports it, with its line
+            return
         yield text[start : end - 1]
         start = end
 
@@ -177,7 +179,7 @@ def _fit_of_delimiter(lines: list[str], delimiter: str, wanted: Wanted) -> tuple
     split_lines = [_cells(line, delimiter, wanted.schema) for line in lines]
     titles = split_lines[: headers.TITLE_LINES]
     named = max(sum(slot >= 0 for slot in slots_by_name(fields, wanted.schema)) for fields in titles)
-    expected = len(wanted.slots)
+    expected = len(wanted.slots) + len(wanted.in_folders)
     filled = sum(min(len(fields), expected) - (len(fields) > expected + 1) for fields in split_lines)
     return named if named > 1 else 0, filled
 

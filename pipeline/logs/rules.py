@@ -17,9 +17,12 @@ from hotset.pipeline.logs.halving import FAILURES, first_sentence
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogColumn, LogSchema
 
-MAX_NESTING = 16
+MAX_NESTING = 12
+MAX_OPERATORS = 200
+"""Polars takes minutes to plan a sum of a thousand terms, and twice as long for each NULLIF within another."""
 
-_TOKEN = re.compile(r"""(?:\w*'(?:[^']|'')*')|"(?:[^"]|"")*"|--|/\*|\w+|\S""")
+_TOKEN = re.compile(r"""(?:\w*'(?:[^']|'')*')|"(?:[^"]|"")*"|--|/\*|(?<=[(,])\s*-\d+|\w+|\S""")
+_OPERATOR = re.compile(r"[-+*/%|&^<>=~:]|and|or|not|when|is|in|like|between", re.IGNORECASE)
 _QUERIES = ("select", "from", "with", "values", "table")
 _OTHER_ROWS = ("over", "unnest", "columns")
 _CLOCK = re.compile(r"now|today|current_(date|time|timestamp)|local(time|timestamp)")
@@ -113,6 +116,8 @@ def _check_tokens(tokens: list[str], dtypes: Mapping[str, pl.DataType]) -> None:
     cases = itertools.accumulate((token.lower() == "case") - (token.lower() == "end") for token in tokens)
     if max(depths) + max(cases) > MAX_NESTING:
         raise ValueError(f"is nested more deeply than the limit of {MAX_NESTING}")
+    if sum(bool(_OPERATOR.fullmatch(token)) for token in tokens) > MAX_OPERATORS:
+        raise ValueError(f"has more operators than the limit of {MAX_OPERATORS}. IN takes a list of any length")
     for before, token, after in zip(["(", *tokens], tokens, [*tokens[1:], ""], strict=False):
         word = token.lower()
         if token in ("--", "/*", ";", "$", "`", "'", '"') or re.match(r"\w+'.*\\", token, re.DOTALL):

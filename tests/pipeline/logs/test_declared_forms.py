@@ -111,7 +111,6 @@ def test_a_missing_number_is_missing_however_it_is_stored(log, tmp_path):
         (b"1,a\n0,caf\x81\n", 'encoding = "cp1252"', "line 2, column item: .* does not fit the schema's `encoding`"),
         ("1,a\n0,é\n", 'encoding = "ascii"', "line 2, column item: .* does not fit"),
         ("\ufeff1,a\n", 'encoding = "cp1252"', "byte order mark of UTF-8, and the schema says cp1252"),
-        ("1,a\n0,b\n", 'delimiter = "::"', "has no '::' in its first lines"),
         ("1\x01a\n0\x01b\n", "", "Ctrl-A between its fields"),
         ("y,item\n1,a\n", "header = false", "starts with the schema's names"),
         ('1,a\n0,"b\nc"\n', "", "line 2: field 2 opens a quote .* `multiline = true`"),
@@ -122,6 +121,11 @@ def test_a_missing_number_is_missing_however_it_is_stored(log, tmp_path):
 def test_a_log_at_odds_with_its_declaration(log, keys, message, tmp_path):
     with pytest.raises(InputError, match=message):
         run(tmp_path, log, LABEL, ITEM, keys=keys)
+
+
+def test_another_delimiter_than_the_declared_one(tmp_path):
+    with pytest.raises(InputError, match="has no '::' in its first lines"):
+        run(tmp_path, "1,2,a\n0,3,b\n", LABEL, PRICE, ITEM, keys='delimiter = "::"')
 
 
 @pytest.mark.parametrize(

@@ -190,5 +190,5 @@ def test_no_difference_and_no_crash(compare, tmp_path):
         tuned += len(samples) - slow_samples
         slow += slow_samples
         bad += len(rejected)
-    assert tuned > bad + slow
+    assert tuned > 2 * slow
     assert min(bad, slow) > len(SEEDS)

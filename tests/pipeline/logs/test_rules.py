@@ -81,7 +81,8 @@ def test_rules_give_lists_times_weights_and_dense_values(tmp_path):
         ("time < current_date", "reads the clock"),
         ("n > (SELECT MAX(a) FROM read_csv('other.csv'))", "subquery, which reaches outside its row"),
         ("n IN (FROM read_csv('other.csv'))", "subquery"),
-        ("(" * 17 + "n" + ")" * 17, "nested more deeply than the limit of 16"),
+        ("(" * 13 + "n" + ")" * 13, "nested more deeply than the limit of 12"),
+        ("n" + "+1" * 201, "more operators than the limit of 200"),
         ("n" + " + 1" * 1024, "4,097 characters, and the limit is 4,096"),
     ],
     ids=lambda value: value[:20],
@@ -92,7 +93,7 @@ def test_a_rule_is_refused_before_any_work(sql, message, tmp_path):
 
 
 def test_the_longest_rule_runs(tmp_path):
-    assert run(tmp_path, LOG, *RAW, computed("n" + "+1" * 2047))[0][-1] == "2054"
+    assert run(tmp_path, LOG, *RAW, computed("n" + "+1" * 200))[0][-1] == "207"
 
 
 def test_a_filter_must_be_true_or_false(tmp_path):
