@@ -53,7 +53,9 @@ def fit(
     top: Annotated[str | None, _option("Model", "The top MLP's hidden widths.")] = None,
     layer_norm: Annotated[bool, _option("Model", "LayerNorm before the interaction.")] = False,
     optimizer: Annotated[str, _option("Learning", "For all weights.", settings.LEARNING_RATES)] = Settings.optimizer,
-    lr: Annotated[float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, sgd 0.3")] = None,
+    lr: Annotated[
+        float | None, _option("Learning", "Learning rate.", show_default="adagrad 0.01, with tbsm 0.05; sgd 0.3")
+    ] = None,
     batch_size: Annotated[int, _option("Learning", "Samples in a step, for each rank.")] = Settings.batch_size,
     epochs: Annotated[int, _option("Learning", "In all, those before a --resume included.")] = Settings.epochs,
     patience: Annotated[

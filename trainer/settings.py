@@ -16,6 +16,8 @@ DRIFTS = ("max", "l2")
 PRECISIONS = ("tf32", "bf16", "fp32")
 KERNELS = ("auto", "fused", "plain")
 LEARNING_RATES = {"adagrad": 0.01, "sgd": 0.3}
+_TBSM_RATES = {"adagrad": 0.05}
+"""Its paper's. At the DLRM's rate it learns several times as slowly."""
 
 
 @dataclass(frozen=True)
@@ -124,10 +126,11 @@ class Settings:
 
     def resolved(self) -> "Settings":
         """With every default spelt out, so that a checkpoint means the same when a default changes."""
+        own_rates = _TBSM_RATES if self.shape.architecture == "tbsm" else {}
         return replace(
             self,
             embedding_dim=self.shape.dim,
-            lr=learning_rate(self.optimizer, self.lr),
+            lr=learning_rate(self.optimizer, self.lr or own_rates.get(self.optimizer)),
             order=self.order or ("adaptive" if self.placement == "fae" else "mixed"),
             skip=self.skipping,
         )

@@ -10,7 +10,8 @@ import pytest
 
 from hotset.schemas import Manifest
 from hotset.trainer import ShardDataset, ShardReader, to_torchrec
-from tests.trainer.generated import matrix, read_split
+from tests.trainer.generated import WITH_LISTS, matrix, read_split, write_dataset
+from tests.trainer.reference import as_python
 
 PAGES = {
     "today": Path(__file__).parents[2] / "docs/recipes.md",
@@ -32,6 +33,11 @@ def run_recipe(page, title, dataset):
 @pytest.fixture(params=PAGES)
 def follow(request):
     return functools.partial(run_recipe, request.param)
+
+
+@pytest.fixture(scope="module")
+def with_lists(tmp_path_factory):
+    return write_dataset(tmp_path_factory.mktemp("lists"), train=12_000, part_samples=12_000, lists=WITH_LISTS["lists"])
 
 
 def assert_learnt(losses, dataset):
@@ -69,6 +75,10 @@ def test_own_model_with_skipping(follow, dataset):
     assert names["skipper"].report()["samples_skipped"] > 500
     weight = sum(float(call.kwargs["weight"].sum()) for call in spy.call_args_list)
     assert weight == pytest.approx(12_000, abs=200), "the survivors stand in for the skipped"
+
+
+def test_lists(with_lists):
+    assert_learnt(run_recipe("today", "Lists", with_lists)["losses"], with_lists)
 
 
 def test_mixed_precision(dataset):
@@ -115,6 +125,28 @@ def test_torchrec_finds_each_feature_in_our_batch(dataset, need):
         for t, name in enumerate(reader.manifest.id_columns):
             assert features[name].values().tolist() == batch.ids[:size, t].tolist()
             assert features[name].lengths().tolist() == [1] * size
+
+
+def test_torchrec_trains_on_lists_and_shared_tables(with_lists, need):
+    torch = need("torch")
+    need("torchrec")
+    names = run_recipe("today", "TorchRec", with_lists)
+    assert_learnt(names["losses"], with_lists)
+    bags = names["tables"].embedding_bags
+    assert list(bags) == ["C1", "C2", "C3"]
+    batch = next(iter(names["reader"]))
+    pooled = names["tables"](to_torchrec(batch, names["reader"].manifest).sparse_features)
+    torch.testing.assert_close(pooled["C3"], bags["C3"].weight[batch.ids[:, 2]])
+    for name, table in (("seen", "C3"), ("tags", "C2")):
+        means = [bags[table].weight[ids].sum(dim=0) / max(len(ids), 1) for ids in as_python(batch.lists[name])]
+        torch.testing.assert_close(pooled[name], torch.stack(means))
+
+
+def test_torchrec_is_told_what_its_batch_cannot_hold(tmp_path, need):
+    need("torchrec")
+    reader = ShardReader(write_dataset(tmp_path, train=10, **WITH_LISTS), kept=False)
+    with pytest.warns(UserWarning, match="to_torchrec has no place for `batch.weights`"):
+        to_torchrec(next(iter(reader)), reader.manifest)
 
 
 def test_torchrec_reads_our_export(dataset, need, tmp_path):

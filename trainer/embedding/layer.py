@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hotset.schemas import Manifest
+from hotset.schemas import Manifest, layout
 from hotset.trainer import device as devices
 from hotset.trainer.embedding.feed import DeviceBatch, feed
 from hotset.trainer.embedding.numbering import Numbering
@@ -71,6 +71,8 @@ class HotEmbedding(nn.Module):
         for table, first_id, rows in numbering.pieces():
             uniform = np.random.default_rng([seed, table, first_id]).random((len(rows), dim), np.float32)
             weights = (2 * uniform - 1) * np.float32(numbering.by_table.sizes[table] ** -0.5)
+            if first_id == 0:  # under --min-count 1 this row is never trained, and yet every new value looks it up
+                weights[layout.UNSEEN_ID] = 0
             self._tables.copy_in(rows, torch.from_numpy(weights))
 
     @property

@@ -68,7 +68,8 @@ class TBSM(nn.Module):
         dense = [positions[:, None].expand(dense_bc.shape[0], -1, -1), dense_bc.unsqueeze(1).expand(-1, events, -1)]
         bottom = kernels.mlp(self.bottom, torch.cat(dense, dim=2).flatten(0, 1))
         features = torch.cat([kernels.interact(bottom, vectors), vectors[:, : len(own)].flatten(1)], dim=1)
-        return normalize(kernels.mlp(self.event, features).float(), dim=1).view(-1, events, _WIDTH)
+        # An event whose ReLUs are all off starts as zeros, and the usual `eps` would give it a gradient of 1e12.
+        return normalize(kernels.mlp(self.event, features).float(), dim=1, eps=1e-3).view(-1, events, _WIDTH)
 
 
 def targets_of(columns: Columns) -> list[int]:

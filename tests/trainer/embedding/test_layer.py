@@ -86,6 +86,7 @@ def test_first_weights_are_uniform_within_one_over_the_root_of_the_rows(dataset)
     weights = layer(dataset, dim=16).state_dict()["C3.weight"] * 300**0.5
     assert 0.99 < weights.abs().max() <= 1
     assert abs(weights.mean()) < 0.03
+    assert weights.eq(0).all(dim=1).nonzero().tolist() == [[1]], "the unseen row starts as zeros"
 
 
 def test_misuse_is_refused_rather_than_misread(dataset):

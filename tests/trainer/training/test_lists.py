@@ -80,3 +80,8 @@ def test_tbsm_names_a_list_without_a_target(tmp_path):
     dataset = write_dataset(tmp_path / "dataset", train=10, singles=[0, 2], **WITH_LISTS)
     with pytest.raises(SettingsError, match="the table C2 of the list tags has none"):
         fit(dataset, tmp_path / "run", small(model="tbsm"))
+
+
+def test_tbsm_has_its_papers_rate_unless_told_otherwise():
+    options = [{}, {"lr": 0.2}, {"optimizer": "sgd"}]
+    assert [small(model="tbsm", **each).resolved().lr for each in options] == [0.05, 0.2, 0.3]
