@@ -70,8 +70,8 @@ def test_tbsm_equals_one_without_padding(few_lists, tmp_path, placement, kernels
 
 @pytest.mark.parametrize("model", ["small", "tbsm"])
 def test_bf16_is_close(list_dataset, tmp_path, model):
-    exact = fit(list_dataset, tmp_path / "exact", small(model=model, skip=OFF))
-    rough = fit(list_dataset, tmp_path / "rough", small(model=model, skip=OFF, precision="bf16"))
+    exact = fit(list_dataset, tmp_path / "exact", small(model=model, lr=0.01, skip=OFF))
+    rough = fit(list_dataset, tmp_path / "rough", small(model=model, lr=0.01, skip=OFF, precision="bf16"))
     assert 0 < abs(rough["test"]["log_loss"] - exact["test"]["log_loss"]) < 0.02
     assert all(tensor.dtype == torch.float32 for tensor in weights_of(tmp_path / "rough").values())
 
