@@ -148,6 +148,27 @@ def test_the_first_format_opens_whole(tmp_path):
     assert metrics["skipping"]["history"][0] == json.loads(saved.skipper)["history"][0]
 
 
+def test_the_second_format_opens_whole(tmp_path):
+    """A TBSM with lists, stopped by --patience, and its generated dataset. They must never be regenerated."""
+    run = shutil.copytree(FIXTURE.with_name("checkpoint-v2"), tmp_path / "run")
+    saved = checkpoint.read_index(run)
+    assert (saved.format_version, saved.best.checks_since, list(saved.list_columns)) == (2, 2, ["seen", "tags"])
+    predict(run, run / "dataset", tmp_path / "scores", device="cpu")
+    expected = json.loads((run / "first-predictions.json").read_text())
+    np.testing.assert_allclose(pq.read_table(tmp_path / "scores")["probability"][:8], expected, atol=1e-5)
+    metrics = fit(run / "dataset", run, dataclasses.replace(saved.settings, patience=3), resume=True)
+    assert not [note for note in metrics["notes"] if "starts over" in note or "warms up again" in note]
+    assert metrics["samples_trained"] > saved.samples_trained
+
+
+@pytest.mark.parametrize(("lists", "options", "version"), [(False, {}, 1), (False, {"top": (9,)}, 2), (True, {}, 2)])
+def test_format_1_is_written_only_if_its_readers_get_it_right(
+    short_dataset, list_dataset, tmp_path, lists, options, version
+):
+    fit(list_dataset if lists else short_dataset, tmp_path, small(**options))
+    assert checkpoint.read_index(tmp_path).format_version == version
+
+
 def test_failures_leave_the_last_checkpoint_intact(dataset, run, half_done, tmp_path, monkeypatch):
     def refused(error, message, source=dataset, **changes):
         with pytest.raises(error, match=message):
