@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from hotset.pipeline.commands.export import export
     from hotset.pipeline.commands.preprocess import preprocess
     from hotset.pipeline.commands.rebudget import rebudget
+    from hotset.pipeline.commands.schema import schema
     from hotset.pipeline.commands.sequences import sequences
     from hotset.pipeline.commands.synth import synth
     from hotset.pipeline.commands.verify import verify
     from hotset.pipeline.report.coverage import Coverage
 
-__all__ = ["Coverage", "apply", "compare", "export", "preprocess", "rebudget", "sequences", "synth", "verify"]
+__all__ = ["Coverage", "apply", "compare", "export", "preprocess", "rebudget", "schema", "sequences", "synth", "verify"]
 
 _MODULES = {
     "Coverage": "report.coverage",
@@ -26,6 +27,7 @@ _MODULES = {
     "export": "commands.export",
     "preprocess": "commands.preprocess",
     "rebudget": "commands.rebudget",
+    "schema": "commands.schema",
     "sequences": "commands.sequences",
     "synth": "commands.synth",
     "verify": "commands.verify",

@@ -186,6 +186,15 @@ def export(
 
 
 @app.command()
+def schema(
+    inputs: Inputs,
+    label: Annotated[str | None, Option(metavar="NAME", help="The column that holds the label.")] = None,
+) -> None:
+    """Print a draft schema from a log's first rows, with a comment on each guess."""
+    sys.stdout.buffer.write(pipeline.schema(inputs, label=label).encode())  # TOML is UTF-8 in any locale
+
+
+@app.command()
 def sequences(
     context: typer.Context,
     events: Annotated[list[str], Argument(metavar="EVENTS...", help="Logs of events: files, folders, globs or URLs.")],

@@ -1,0 +1,10 @@
+"""`hotset schema`: a draft schema from a log's first rows."""
+
+from hotset.pipeline.drafts.draft import draft
+from hotset.pipeline.drafts.peek import peek
+from hotset.pipeline.logs.files import Paths
+
+
+def schema(inputs: Paths, *, label: str | None = None) -> str:
+    """The text of a TOML file for the logs `inputs`, with a comment on each guess. `label` names the label's column."""
+    return draft(peek(inputs), label)
