@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hotset.pipeline.commands.apply import apply
     from hotset.pipeline.commands.compare import compare
+    from hotset.pipeline.commands.encoder import Encoder
     from hotset.pipeline.commands.export import export
     from hotset.pipeline.commands.preprocess import preprocess
     from hotset.pipeline.commands.rebudget import rebudget
@@ -18,10 +19,23 @@ if TYPE_CHECKING:
     from hotset.pipeline.commands.verify import verify
     from hotset.pipeline.report.coverage import Coverage
 
-__all__ = ["Coverage", "apply", "compare", "export", "preprocess", "rebudget", "schema", "sequences", "synth", "verify"]
+__all__ = [
+    "Coverage",
+    "Encoder",
+    "apply",
+    "compare",
+    "export",
+    "preprocess",
+    "rebudget",
+    "schema",
+    "sequences",
+    "synth",
+    "verify",
+]
 
 _MODULES = {
     "Coverage": "report.coverage",
+    "Encoder": "commands.encoder",
     "apply": "commands.apply",
     "compare": "commands.compare",
     "export": "commands.export",

@@ -113,15 +113,19 @@ def _factorize(
     return len(keys), found
 
 
+def keys_of(values: Values) -> NDArray[np.uint64]:
+    """The keys themselves, or a hash of each string."""
+    if isinstance(values, np.ndarray):
+        return values
+    hashes = np.empty(len(values), np.uint64)
+    _hash_texts(*text_buffers(values), hashes)
+    return hashes
+
+
 def by_bucket(values: Values) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
     """The order that groups values by hash bucket, and where each bucket starts and the last one ends."""
-    if isinstance(values, np.ndarray):
-        hashes = values
-    else:
-        hashes = np.empty(len(values), np.uint64)
-        _hash_texts(*text_buffers(values), hashes)
     buckets = np.empty(len(values), np.uint32)
-    _find_buckets(hashes, buckets)
+    _find_buckets(keys_of(values), buckets)
     return group_by(buckets, BUCKETS)
 
 

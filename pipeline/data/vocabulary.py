@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from hotset.pipeline import values
+from hotset.pipeline.logs.arrays import text_keys
 from hotset.schemas import layout, shards, storage
 from hotset.schemas.digests import stable_text
 from hotset.schemas.errors import DatasetError
+from hotset.schemas.logs import LogColumn
 from hotset.schemas.manifest import File, Manifest, VocabularyPart
 
 Result = TypeVar("Result")
@@ -68,6 +70,17 @@ class Vocabulary:
                 a.cast(pa.large_string()) if n == "value" else shards.as_numpy(a)
                 for n, a in zip(names, arrays, strict=True)
             ]
+
+    def raw(self, part: VocabularyPart, table: LogColumn) -> values.Values:
+        """A part's values as a log's parser gives them, without the reserved rows: the inverse of `values.spell`."""
+        texts = self.read(part, "value")[0][reserved_rows(part) :]
+        if table.type == "string":
+            return texts
+        if table.type == "integer":
+            return values.integer_keys(texts)
+        keys = np.empty(len(texts), np.uint64)
+        text_keys(texts, table, keys, np.empty(0, np.uint8), 0)
+        return keys
 
 
 def reserved_rows(part: VocabularyPart) -> int:

@@ -1,11 +1,7 @@
-"""Arrow arrays to keys: the path of Parquet, of JSON, of text that a library split, and of what rules compute.
+"""An Arrow array of single values to keys.
 
 Text goes through the same kernels as the tuned parser's, and the plain parser decides whatever those doubt.
 """
-
-import dataclasses
-import functools
-from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -14,51 +10,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.logs import kernels, plain, slow, timestamps
+from hotset.pipeline.logs import kernels, plain, timestamps
 from hotset.pipeline.logs.batch import LineBatch
-from hotset.pipeline.logs.draft import Draft, Lists
 from hotset.schemas.logs import LogColumn
 from hotset.schemas.shards import as_numpy
 
 Keys = NDArray[np.uint64]
-
-_LIKE_A_LITERAL = r"""^\[(['"].*['"])?\]$"""
-
-
-def read_arrays(batch: LineBatch, draft: Draft, arrays: Mapping[int, pa.Array]) -> None:
-    """Read a value for each line that is left of the draft, by slot. A bad one fails its line."""
-    slow_lines: dict[int, tuple[str, LogColumn]] = {}
-    for slot, array in arrays.items():
-        column = batch.schema.columns[slot]
-        draft.finished.add(slot)
-        if column.is_list:
-            draft.lists[slot], faults = _read_lists(batch, array, column)
-        else:
-            faults = _read_values(batch, array, column, draft.keys[slot], slow_lines)
-        for index, fault in faults.items():
-            draft.fail(index, fault)
-    places = draft.places
-    for index in sorted(slow_lines):
-        if places[index] not in draft.faults:
-            batch.slow.add(functools.partial(slow.field_cause, *slow_lines[index]))
-
-
-def check_type(kind: pa.DataType, column: LogColumn) -> None:
-    """Raises a ValueError, with the rest of a sentence about the input, if no value of this type could be read."""
-    kind = _decoded_type(kind)
-    where = f"in the column {column.name}"
-    if column.is_list and is_list(kind):
-        kind = _decoded_type(kind.value_type)
-    elif column.is_list and not pa.types.is_null(kind) and not (column.separator and _is_text(kind)):
-        raise ValueError(f"has {kind} {where}, where the schema expects lists, or text with a `separator`")
-    if pa.types.is_nested(kind) and (column.type or column.role == "label"):
-        hint = ". To read a list, give it a `max_length`" if is_list(kind) and column.role == "categorical" else ""
-        raise ValueError(f"has {kind} {where}, and hotset reads one value from each column{hint}")
-    if column.type == "hex" and _is_number(kind):
-        raise ValueError(
-            f"has numbers {where}, where the schema expects hex strings. If it is already encoded, use "
-            '--schema criteo-encoded, or the type "integer" in a schema of your own'
-        )
 
 
 def from_polars(values: pl.Series) -> pa.Array:
@@ -78,11 +35,11 @@ def as_cell(value: object) -> str:
 
 def cell_at(array: pa.Array, index: int) -> str:
     """The same, of a value that may not be UTF-8, or may be a time that Python cannot hold."""
-    value = _decoded(array.slice(index, 1))
+    value = decoded(array.slice(index, 1))
     if pa.types.is_temporal(value.type):
         value = value.cast(pa.large_string())
     try:
-        return as_cell((value.cast(pa.large_binary()) if _is_text(value.type) else value)[0].as_py())
+        return as_cell((value.cast(pa.large_binary()) if is_text(value.type) else value)[0].as_py())
     except UnicodeDecodeError as error:
         return as_cell(error.object)
 
@@ -123,12 +80,12 @@ def _tidy(texts: pa.Array, column: LogColumn) -> pa.Array:
     return trimmed.fill_null("")
 
 
-def _read_values(
+def read_values(
     batch: LineBatch, array: pa.Array, column: LogColumn, keys: Keys, slow_values: dict[int, tuple[str, LogColumn]]
 ) -> dict[int, plain.BadLine]:
     """Fill `keys`, and return the faults by index. `slow_values` gets those that were left to the plain parser."""
     if column.type == "timestamp":
-        return _read_times(_decoded(array), column, keys)
+        return _read_times(decoded(array), column, keys)
     faults = {}
     if pa.types.is_floating(array.type) and column.role != "dense" and column.type in ("integer", "hex", "string"):
         array, inexact = _spell_floats(array)
@@ -154,8 +111,11 @@ def _fill(batch: LineBatch, array: pa.Array, column: LogColumn, keys: Keys) -> p
         known.take(as_numpy(array.indices.cast(pa.int64()).fill_null(len(dictionary))), out=keys, mode="clip")
         return pa.DictionaryArray.from_arrays(array.indices, dictionary, safe=False)
     kind = kernels.kind_of(column)
-    if kind in (kernels.LABEL, kernels.WHOLE, kernels.FLOAT) and (_is_number(array.type) or array.type == pa.bool_()):
+    if kind in (kernels.LABEL, kernels.WHOLE, kernels.FLOAT) and (is_number(array.type) or array.type == pa.bool_()):
         keys[:] = _float_keys(array, kind)
+        return array
+    if pa.types.is_null(array.type):
+        keys[:] = kernels.DOUBT if kind == kernels.LABEL else kernels.MISSING
         return array
     if kind == kernels.INTEGER and (pa.types.is_signed_integer(array.type) or array.type == pa.bool_()):
         keys[:] = _integer_keys(array.cast(pa.int64()))
@@ -207,59 +167,22 @@ def _read_times(array: pa.Array, column: LogColumn, keys: Keys) -> dict[int, pla
     return faults
 
 
-def _read_lists(batch: LineBatch, array: pa.Array, column: LogColumn) -> tuple[Lists, dict[int, plain.BadLine]]:
-    """Every entry is checked, those that `max_length` will cut too: damage there may have shifted the rest."""
-    array = _decoded(array)
-    faults = {}
-    if pa.types.is_null(array.type):
-        array = array.cast(pa.list_(pa.null()))
-    elif not is_list(array.type):
-        array = array.cast(pa.large_string())
-        for index in np.flatnonzero(flags(pc.starts_with(array, "["))).tolist():
-            if pc.match_substring_regex(array[index], _LIKE_A_LITERAL).as_py():
-                cause = "is a list in Python's or JSON's spelling. Save the log as Parquet or JSON Lines"
-                faults[index] = plain.bad_field(array[index].as_py(), cause, column)
-        array = _split(array, column)
-    lengths = as_numpy(pc.list_value_length(array).fill_null(0)).astype(np.int32)
-    entries = pc.list_flatten(array)
-    keys = np.empty(len(entries), np.uint64)
-    ends = np.cumsum(lengths)
-    one = dataclasses.replace(column, max_length=None, separator=None)
-    for entry, fault in sorted(_read_values(batch, entries, one, keys, {}).items()):
-        index = int(ends.searchsorted(entry, side="right"))
-        cause = f"in entry {entry - ends[index] + lengths[index] + 1} of its list, {fault.cause}"
-        faults.setdefault(index, plain.BadLine(cause, column.name, fault.kind))
-    return Lists(keys, lengths), faults
-
-
-def _split(texts: pa.Array, column: LogColumn) -> pa.Array:
-    """A text that is missing as a whole is an empty list. Where spaces separate, several count as one."""
-    if column.type != "string" or column.separator == " ":
-        texts = pc.ascii_trim(texts, " ")
-    absent = pc.equal(pc.binary_length(texts), 0)
-    spellings = [*column.missing, *(plain.MISSING_SPELLINGS if column.type != "string" else ())]
-    if spellings:
-        absent = pc.or_(absent, pc.is_in(texts, pa.array(spellings, texts.type)))
-    texts = pc.if_else(absent, pa.scalar(None, texts.type), texts)
-    return pc.ascii_split_whitespace(texts) if column.separator == " " else pc.split_pattern(texts, column.separator)
-
-
 def flags(array: pa.Array) -> NDArray[np.bool_]:
     """Arrow's booleans as NumPy's, with false for a null."""
     return as_numpy(array.fill_null(False).cast(pa.uint8())).view(np.bool_)
 
 
-def _decoded(array: pa.Array) -> pa.Array:
+def decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def _decoded_type(kind: pa.DataType) -> pa.DataType:
+def decoded_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
-def _is_number(kind: pa.DataType) -> bool:
+def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return not pa.types.is_nested(kind) and ("string" in str(kind) or "binary" in str(kind))

@@ -14,16 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hotset.pipeline.logs import halving, kernels, plain, rules
-from hotset.pipeline.logs.arrays import flags, from_polars, read_arrays
+from hotset.pipeline.logs.arrays import flags, from_polars
 from hotset.pipeline.logs.batch import LineBatch
+from hotset.pipeline.logs.columns import read_arrays
 from hotset.pipeline.logs.draft import Draft, Lists
 from hotset.pipeline.logs.form import Form
+from hotset.pipeline.logs.lists import read_in_heap
 from hotset.pipeline.logs.rules import Rule
 from hotset.schemas.logs import LogColumn
 from hotset.schemas.shards import as_arrow
 
 
-def finish(batch: LineBatch, draft: Draft, form: Form, *, filtering: bool = True) -> None:
+def finish(batch: LineBatch, draft: Draft, form: Form) -> None:
     """Leave the lines that are samples in the draft, with a value in every column."""
     draft.prune()
     present = {*form.slots, *(slot for slot, _ in form.constants)}
@@ -33,29 +35,36 @@ def finish(batch: LineBatch, draft: Draft, form: Form, *, filtering: bool = True
         return
 
     columns = batch.schema.columns
-    texts = {
-        slot: batch.texts(draft.keys[slot])
-        for slot in form.slots
-        if slot >= 0 and slot not in draft.finished and (columns[slot].is_list or columns[slot].type == "timestamp")
-    }
+    for slot in sorted(set(form.slots) - draft.finished):
+        if slot >= 0 and (columns[slot].is_list or columns[slot].type == "timestamp"):
+            _read_text(batch, draft, slot)
     firsts = as_arrow(np.zeros(len(draft.places), np.int32))
     constants = {slot: pa.DictionaryArray.from_arrays(firsts, pa.repeat(value, 1)) for slot, value in form.constants}
-    read_arrays(batch, draft, texts | constants)
+    read_arrays(batch, draft, constants)
     _leave_out(batch, draft, (slot for slot in range(len(columns)) if slot not in present))
     for slot in present:
         if slot >= 0:
             _mark_missing(draft.lists[slot].keys if slot in draft.lists else draft.keys[slot], columns[slot])
     draft.prune()
-    present |= _run_rules(batch, draft, present, filtering)
+    present |= _run_rules(batch, draft, present)
     _check_weights(batch, draft)
     _check_required(batch, draft, present)
     draft.prune()
 
 
-def _run_rules(batch: LineBatch, draft: Draft, present: set[int], filtering: bool) -> set[int]:
+def _read_text(batch: LineBatch, draft: Draft, slot: int) -> None:
+    """Of a list or a time, which the parser left as text."""
+    column = batch.schema.columns[slot]
+    if column.is_list and (lists := read_in_heap(batch, draft.keys[slot], column)):
+        draft.lists[slot] = lists
+    else:
+        read_arrays(batch, draft, {slot: batch.texts(draft.keys[slot])})
+
+
+def _run_rules(batch: LineBatch, draft: Draft, present: set[int]) -> set[int]:
     """Returns the slots that were computed. A rule that needs the label is left out where there is none."""
     where = batch.rules.where
-    if filtering and where and where.inputs <= present:
+    if where and where.inputs <= present:
         draft.prune(flags(_results(batch, draft, [where])[0]))
     if runnable := [rule for rule in batch.rules.columns if rule.inputs <= present]:
         slots = [rule.slot or 0 for rule in runnable]

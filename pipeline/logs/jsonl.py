@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from hotset.pipeline.logs import arrays, halving, kernels, lines, plain
 from hotset.pipeline.logs.batch import FatalLine, LineBatch
+from hotset.pipeline.logs.columns import read_arrays
 from hotset.pipeline.logs.default_schema import refuse_strangers
 from hotset.pipeline.logs.delimited import texts_between
 from hotset.pipeline.logs.draft import Draft
@@ -122,7 +123,7 @@ class JsonParser:
         for slot, values in zip(self.form.slots, frame, strict=True):
             columns[slot] = columns[slot].fill_null(values) if slot in columns else values
         self._refuse_large_floats(draft, frame, records)
-        arrays.read_arrays(self.batch, draft, {slot: arrays.from_polars(values) for slot, values in columns.items()})
+        read_arrays(self.batch, draft, {slot: arrays.from_polars(values) for slot, values in columns.items()})
 
     def _read(self, records: pa.Array) -> pl.DataFrame:
         if not len(records):

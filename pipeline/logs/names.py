@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from hotset.schemas.logs import LogSchema
 
-_SIMILAR = 0.8
+SIMILAR = 0.8
 _SHARED_WORD = 0.5
 
 
@@ -55,8 +55,8 @@ def _likeness(one: str, other: str) -> float:
     if len(short) < 3:
         return float(short == long != "")
     if long.startswith(short) or long.endswith(short) or (len(short) > 3 and short in long):
-        return _SIMILAR + (1 - _SIMILAR) * len(short) / len(long)
+        return SIMILAR + (1 - SIMILAR) * len(short) / len(long)
     if 2 * len(short) < len(long) or len(set(short) - set(long)) > 2:  # spares most pairs the slow comparison
         return 0.0
     ratio = difflib.SequenceMatcher(None, short, long).ratio()
-    return ratio if ratio >= _SIMILAR else 0.0
+    return ratio if ratio >= SIMILAR else 0.0

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from hotset.pipeline.logs import arrays, containers, form
 from hotset.pipeline.logs.batch import LineBatch
+from hotset.pipeline.logs.columns import check_type, read_arrays
 from hotset.pipeline.logs.default_schema import refuse_strangers
 from hotset.pipeline.logs.finishing import finish
 from hotset.pipeline.logs.form import BadForm, Form
@@ -34,7 +35,7 @@ def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
         for field, slot in zip(fields, found.slots, strict=True):
             try:
                 if slot >= 0:
-                    arrays.check_type(field.type, schema.columns[slot])
+                    check_type(field.type, schema.columns[slot])
             except ValueError as error:
                 raise BadForm(str(error)) from None
         sizes = tuple(file.metadata.row_group(index).num_rows for index in range(file.num_row_groups))
@@ -64,7 +65,7 @@ def read_parquet(location: str, layout: Form, row_groups: range, batch: LineBatc
 def _append(batch: LineBatch, layout: Form, columns: dict[int, pa.Array], lines: int) -> None:
     draft = batch.draft()
     draft.size = lines
-    arrays.read_arrays(batch, draft, columns)
+    read_arrays(batch, draft, columns)
     finish(batch, draft, layout)
     batch.accept(draft, lambda line, _: "\t".join(arrays.cell_at(array, line) for array in columns.values()))
 

@@ -6,13 +6,11 @@ A part's spill has a chunk's `starts`, `values` and `columns`, the values' `ids`
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from hotset.pipeline import values
 from hotset.pipeline.data.bands import table_bands
 from hotset.pipeline.data.partitions import Known, KnownPart
 from hotset.pipeline.data.vocabulary import Vocabulary, reserved_rows
-from hotset.pipeline.logs.arrays import text_keys
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.runtime.spill import Spills
 from hotset.schemas.logs import LogColumn, LogSchema
@@ -46,7 +44,7 @@ def _index_part(indexing: _Indexing, number: int) -> KnownPart:
     part = indexing.vocabulary.parts[number]
     table, band, column = indexing.places[part.table]
     reserved = reserved_rows(part)
-    raw = _raw(indexing.vocabulary.read(part, "value")[0][reserved:], table)
+    raw = indexing.vocabulary.raw(part, table)
     order, starts = values.by_bucket(raw)
     arrays = {
         f"starts{band}": starts,
@@ -58,14 +56,3 @@ def _index_part(indexing: _Indexing, number: int) -> KnownPart:
         arrays["counts"] = indexing.vocabulary.read(part, "count")[0][reserved:].take(order)
     indexing.spills.write(number, arrays)
     return KnownPart(indexing.spills.location(number), band, len(raw), values.text_bytes(raw))
-
-
-def _raw(texts: pa.Array, table: LogColumn) -> values.Values:
-    """The inverse of `values.spell`."""
-    if table.type == "string":
-        return texts
-    if table.type == "integer":
-        return values.integer_keys(texts)
-    keys = np.empty(len(texts), np.uint64)
-    text_keys(texts, table, keys, np.empty(0, np.uint8), 0)
-    return keys

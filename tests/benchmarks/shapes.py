@@ -1,20 +1,23 @@
 """Logs of awkward shapes, each beside one with the same content in an easy shape, in alternating runs.
 
-python -m tests.benchmarks.shapes [--rows 10000000] [--runs 3] [--shape archive|files|columns|lists]...
+python -m tests.benchmarks.shapes [--rows 10000000] [--runs 3] [--shape archive|files|columns|lists|rules|forms]...
 """
 
 import argparse
+import functools
 import io
 import itertools
 import statistics
 import tarfile
 from pathlib import Path
 
+import polars as pl
 from isal import igzip
 
 from tests.benchmarks.preprocess import converted
 from tests.benchmarks.processes import HOTSET, generated_log, measure
 
+CRITEO = Path(__file__).parents[2] / "schemas/builtin/criteo.toml"
 FILES = 5000
 LINES_IN_A_FILE = 100
 
@@ -99,6 +102,42 @@ def lists(log, rows):
     }
 
 
+def criteo_with(path, keys="", *more):
+    """Criteo's schema, with further keys and columns."""
+    columns = CRITEO.read_text().rstrip().removesuffix("]")
+    path.write_text(f"{keys}\n{columns}{''.join(f'{{{column}}},' for column in more)}]")
+    return path
+
+
+def rules(log, rows):
+    """The filter keeps nine rows in ten."""
+    computed = [
+        'name = "ratio", role = "dense", transform = "none", sql = "I3 / (1.0 + ABS(I2))"',
+        'name = "size", role = "categorical", type = "integer", sql = "CASE WHEN I5 > 9999 THEN 2 ELSE I8 % 10 END"',
+        'name = "cross", role = "categorical", type = "string", sql = "CONCAT(C1, C2)"',
+    ]
+    schema = criteo_with(log.with_suffix(".rules.toml"), 'where = "I2 >= 0"', *computed)
+    return {"No rules": [log], "Three rules and a filter": [log, "--schema", schema]}
+
+
+def forms(log, rows):
+    """The last two have one more field, of text with quotes in it, which is ignored."""
+    ids = [f"C{n}" for n in range(1, 27)]
+    types = dict.fromkeys(["label", *(f"I{n}" for n in range(1, 14))], pl.Int64) | dict.fromkeys(ids, pl.String)
+    frame = pl.scan_csv(log, separator="\t", has_header=False, schema=types)
+    quoted = functools.partial(frame.sink_csv, quote_style="always")
+    doubled = frame.with_columns(title=pl.lit('a 12" pan, black')).sink_csv
+    broken = frame.with_columns(title=pl.lit('a 12" pan,\nblack')).sink_csv
+    multiline = criteo_with(log.with_suffix(".multiline.toml"), "multiline = true")
+    return {
+        "TSV": [log],
+        "JSON Lines": [made(log.with_suffix(".jsonl"), frame.sink_ndjson)],
+        "CSV, every field in quotes": [made(log.with_suffix(".quoted.csv"), quoted)],
+        "CSV, a doubled quote in every line": [made(log.with_suffix(".doubled.csv"), doubled)],
+        "CSV, a line break in every record": [made(log.with_suffix(".broken.csv"), broken), "--schema", multiline],
+    }
+
+
 def print_ratios(groups, runs, out):
     """A group has, by name, a log and its options. Each is held against the group's first."""
     print("| Log | Seconds | Against the first | Peak memory |\n|---|--:|--:|--:|")
@@ -115,7 +154,7 @@ def print_ratios(groups, runs, out):
 
 
 def main():
-    shapes = {shape.__name__: shape for shape in (archive, files, columns, lists)}
+    shapes = {shape.__name__: shape for shape in (archive, files, columns, lists, rules, forms)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--runs", type=int, default=3)

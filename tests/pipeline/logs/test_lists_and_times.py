@@ -2,13 +2,18 @@
 
 import datetime
 import json
+import random
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from hotset.pipeline import preprocess
+from hotset.pipeline.logs.batch import LineBatch
+from hotset.pipeline.logs.lists import read_in_heap, read_lists
 from hotset.schemas import InputError, SettingsError
+from hotset.schemas.logs import LogColumn, LogSchema
 from tests.pipeline.audit import read_vocabulary
 from tests.pipeline.logs.own import ITEM, LABEL, run, write_log, write_schema
 
@@ -89,6 +94,27 @@ def test_a_bad_list(log, column, keys, message, tmp_path):
 def test_a_bad_schema(columns, message, tmp_path):
     with pytest.raises(SettingsError, match=message):
         run(tmp_path, "1,a\n", LABEL, *columns)
+
+
+@pytest.mark.parametrize("kind", ["integer", "hex", "string"])
+@pytest.mark.parametrize("separator", "| ")
+def test_the_tuned_reading_of_lists_equals_the_plain_one(kind, separator):
+    column = LogColumn("seen", "categorical", kind, max_length=9, separator=separator)
+    draw = random.Random(0)
+    tuned = 0
+    for _ in range(150):
+        texts = [
+            "".join(draw.choices(["1", "20", "NA", "x", "[", " ", separator], [9, 9, 1, 1, 1, 1, 9], k=k))
+            for k in (0, 1, 6)
+        ]
+        batch = LineBatch(LogSchema((column,)), cells=16, heap_bytes=64, skip_bad_lines=True)
+        keys = np.array([batch.key_of(text or None, column) for text in texts], np.uint64)
+        if found := read_in_heap(batch, keys, column):
+            expected, faults = read_lists(batch, pa.array(texts), column)
+            assert batch.values_of(found.keys, column).equals(batch.values_of(expected.keys, column)), texts
+            assert (found.lengths.tolist(), {}) == (expected.lengths.tolist(), faults), texts
+            tuned += 1
+    assert tuned > 30
 
 
 def test_noon_in_many_spellings(tmp_path):

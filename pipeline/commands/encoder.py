@@ -1,0 +1,92 @@
+"""`Encoder`: raw rows in memory to the ids and dense values that `hotset apply` would write for them."""
+
+import contextlib
+import functools
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hotset.pipeline.data.lookup import Lookup
+from hotset.pipeline.data.vocabulary import Vocabulary
+from hotset.pipeline.logs import requests
+from hotset.pipeline.logs.batch import FatalLine, LineBatch
+from hotset.pipeline.logs.columns import read_arrays
+from hotset.pipeline.logs.finishing import finish
+from hotset.pipeline.logs.form import Form
+from hotset.pipeline.logs.wanted import Wanted
+from hotset.schemas import layout, records, shards, storage
+from hotset.schemas.errors import DatasetError, InputError
+from hotset.schemas.logs import TRANSFORMS, LogSchema
+from hotset.schemas.manifest import Manifest
+
+_CELLS_AT_ONCE = 1 << 20
+_HEAP_BYTES = 1 << 20
+_LOADING_THREADS = 2
+"""Each holds a table's values twice over for a moment."""
+
+
+class Encoder:
+    """Made by `Encoder.load(dataset)`. It holds the vocabulary in memory, and any number of threads may share it."""
+
+    def __init__(self, schema: LogSchema, lookups: dict[str, Lookup]) -> None:
+        self._wanted = Wanted(requests.for_serving(schema))
+        self._lookups = lookups
+        columns = schema.shard_columns(labelled=False)
+        self._result = shards.shard_schema([column for column in columns if column.role in ("dense", "id", "list")])
+        slots = {column.name: slot for slot, column in enumerate(self._wanted.schema.columns)}
+        self._slots = [slots[name] for name in self._result.names]
+
+    @classmethod
+    def load(cls, dataset: storage.PathLike) -> "Encoder":
+        """It reads only the manifest and the vocabulary, so a service needs no copy of the shards."""
+        location = storage.locate(dataset)
+        manifest = Manifest.load(location)
+        try:
+            schema = records.restore(LogSchema, manifest.settings.get("schema"), "settings.schema")
+        except ValueError as error:
+            raise DatasetError(f"{location}/{layout.MANIFEST} is damaged: {error}") from error
+        vocabulary = Vocabulary.of(manifest, location)
+        if vocabulary.table_rows != [table.num_embeddings for table in manifest.tables]:
+            raise DatasetError(f"{location}/{layout.MANIFEST} is damaged: it lists only a part of the vocabulary.")
+        with ThreadPoolExecutor(_LOADING_THREADS) as pool:
+            lookups = list(pool.map(functools.partial(Lookup, vocabulary), schema.tables))
+        encoder = cls(schema, {table.name: lookup for table, lookup in zip(schema.tables, lookups, strict=True)})
+        with contextlib.suppress(InputError):
+            encoder.encode([{}])  # so that the first request does not wait for the kernels to load
+        return encoder
+
+    def encode(self, rows: Any) -> pa.Table:
+        """The shards' dense, id and list columns, with one row out for each row in.
+
+        `rows` is a Polars or pandas DataFrame, an Arrow table or a list of dicts, named as in the log. They need no
+        label, and the schema's `where` leaves none out. A bad value is an `InputError` with its row and column.
+        """
+        arrays, count = requests.arrays_of(rows, self._wanted)
+        schema = self._wanted.schema
+        cells = min(count * max(len(schema.columns), 16), _CELLS_AT_ONCE)
+        batch = LineBatch(schema, cells=cells + 1024, heap_bytes=_HEAP_BYTES, skip_bad_lines=False)
+        form = Form(slots=tuple(arrays), notes=())
+        encoded = []
+        for first in range(0, count, batch.capacity):
+            batch.clear()
+            draft = batch.draft()
+            draft.size = min(count - first, batch.capacity)
+            read_arrays(batch, draft, {slot: array.slice(first, draft.size) for slot, array in arrays.items()})
+            finish(batch, draft, form)
+            try:
+                batch.accept(draft, lambda *_: "")
+            except FatalLine as bad:
+                raise requests.bad_row(first + bad.line - 1, bad.column, bad.cause) from None
+            encoded.append(pa.record_batch([self._column(batch, slot) for slot in self._slots], schema=self._result))
+        return pa.Table.from_batches(encoded, self._result)
+
+    def _column(self, batch: LineBatch, slot: int) -> pa.Array:
+        column = batch.schema.columns[slot]
+        if column.role == "dense":
+            numbers = batch.numbers(batch.raw(slot))
+            transformed = np.where(np.isnan(numbers), 0, TRANSFORMS[str(column.transform)](numbers))
+            return shards.as_arrow(transformed.astype(np.float32))
+        ids = self._lookups[column.table_name].ids_of(batch.raw(slot))
+        return shards.as_lists(ids, batch.lengths(slot)) if column.is_list else shards.as_arrow(ids)
