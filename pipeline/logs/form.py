@@ -170,7 +170,8 @@ def _positional_forms(split_lines: SplitLines, wanted: Wanted) -> Iterator[Form]
     unlabelled = [tuple(slot for slot in slots if slot not in wanted.label_inputs) for slots in labelled]
     for slots in dict.fromkeys(filter(None, [*labelled, *unlabelled])):
         yield Form(slots=slots, notes=())
-        if all(len(fields) > len(slots) and not fields[-1] for fields in split_lines[:2]):
+        trailing = [len(fields) > len(slots) and not fields[-1] for fields in split_lines]
+        if all(trailing[:2]) and 10 * sum(trailing) >= 9 * len(trailing) - 10:
             yield Form(slots=(*slots, TRAILING), notes=("a delimiter at each line's end",))
         if indexed and len(split_lines) > (1 if slots in labelled else 2):
             yield Form(slots=(PASSED_OVER, *slots), notes=("passing over an index column",))

@@ -10,6 +10,16 @@ from hotset.schemas.logs import LogColumn, LogSchema
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+def folder_values(name: str) -> dict[str, str]:
+    """What the folders named `key=value` on the way to a file say, as Hive and Spark write them."""
+    folders = (folder.partition("=") for folder in name.replace("::", "/").split("/")[:-1])
+    return {
+        urllib.parse.unquote(key): "" if value == _HIVE_NULL else urllib.parse.unquote(value)
+        for key, equals, value in folders
+        if key and equals
+    }
+
+
 @dataclass(frozen=True)
 class Wanted:
     """`name` is the file's, with its folders."""
@@ -19,14 +29,9 @@ class Wanted:
 
     @functools.cached_property
     def in_folders(self) -> dict[int, str]:
-        """The values that folders named `key=value` give, by slot."""
-        folders = (folder.partition("=") for folder in self.name.replace("::", "/").split("/")[:-1])
+        """By slot."""
         slots = self.schema.slot_of_name
-        return {
-            slots[name]: "" if value == _HIVE_NULL else urllib.parse.unquote(value, errors="replace")
-            for key, equals, value in folders
-            if equals and (name := urllib.parse.unquote(key).lower()) in slots
-        }
+        return {slots[key.lower()]: value for key, value in folder_values(self.name).items() if key.lower() in slots}
 
     @functools.cached_property
     def slots(self) -> tuple[int, ...]:
