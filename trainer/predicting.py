@@ -23,7 +23,7 @@ from hotset.trainer.errors import RunError
 from hotset.trainer.models.choice import Model, build
 from hotset.trainer.models.whole import WholeModel
 from hotset.trainer.reader.reader import ShardReader
-from hotset.trainer.training import checkpoint, metrics
+from hotset.trainer.training import checkpoint, metrics, saved_rows
 from hotset.trainer.training.journal import writing
 from hotset.trainer.training.ranks import Ranks
 
@@ -105,7 +105,7 @@ def load_model(run: storage.PathLike, device: str | torch.device = "cpu") -> nn.
         weights[saved.tables[table].name][first_id : first_id + len(records)] = records[:, :dim]
 
     model = build(saved.columns, saved.shape)
-    model.load_state_dict(checkpoint.read(folder, saved.result, saved.tables, take)["model"])
+    model.load_state_dict(saved_rows.read(folder, saved.result, saved.tables, take)["model"])
     return WholeModel(saved.columns, weights, model).to(chosen).eval().requires_grad_(False)
 
 
@@ -144,7 +144,7 @@ def _restored(run: storage.PathLike, manifest: Manifest, device: str) -> tuple[M
     sgd = Optimizer("sgd", None, chosen)
     tables = Tables(Numbering(manifest), saved.shape.dim, sgd, "staged", staging_rows=0, kernels="plain", device=chosen)
     model = build(saved.columns, saved.shape)
-    model.load_state_dict(checkpoint.restore(folder, saved.result, saved.tables, tables)["model"])
+    model.load_state_dict(saved_rows.restore(folder, saved.result, saved.tables, tables)["model"])
     return model.to(chosen), tables
 
 

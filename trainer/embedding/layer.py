@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hotset.schemas import Manifest, layout
+from hotset.schemas import DatasetError, Manifest, layout
 from hotset.trainer import device as devices
 from hotset.trainer.embedding.feed import DeviceBatch, feed
 from hotset.trainer.embedding.numbering import Numbering
@@ -113,11 +113,13 @@ class HotEmbedding(nn.Module):
             self._lookups = []
 
     def forward(
-        self, ids: DeviceBatch | Batch | Tensor | NDArray[np.integer], lists: Mapping[str, IdLists] | None = None
+        self,
+        ids: DeviceBatch | Batch | Tensor | NDArray[np.integer],
+        lists: Mapping[str, IdLists | tuple[Tensor, Tensor]] | None = None,
     ) -> Any:
         """A Batch, or its ids and lists, work at any time, but wait while their cold rows are fetched.
 
-        So does another layer's prefetched batch.
+        So does another layer's prefetched batch. A list may also come as padded ids and lengths.
         """
         numbering = self._tables.numbering
         if isinstance(ids, DeviceBatch) and not ids.comes_from(self._tables):
@@ -133,12 +135,10 @@ class HotEmbedding(nn.Module):
         else:
             if self._learning and self._prefetching:
                 raise RunError("While prefetching, pass the batch itself, or use no_grad() to look up other ids.")
-            lists = lists or {}
-            for name, column in lists.items():
-                check_lists(name, column, len(ids))
-            laid_out = numbering.lay_out(ids.cpu().numpy() if isinstance(ids, Tensor) else ids, lists)
+            given = {name: _unpadded(name, column, len(ids)) for name, column in (lists or {}).items()}
+            laid_out = numbering.lay_out(ids.cpu().numpy() if isinstance(ids, Tensor) else ids, given)
             vectors = self._look_up(numbering.number(laid_out))
-            lengths = [torch.tensor(lists[name].lengths).to(self.device).long() for name in numbering.columns.lists]
+            lengths = [torch.tensor(given[name].lengths).to(self.device).long() for name in numbering.columns.lists]
         if not numbering.padded:
             return vectors
         columns = numbering.columns
@@ -237,6 +237,16 @@ class HotEmbedding(nn.Module):
                 records = torch.cat([state_dict[key].detach().to("cpu", torch.float32) for key in shapes], dim=1)
                 tables.copy_in(tables.numbering.of_table(number, 0, table.num_embeddings), records)
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in known]
+
+
+def _unpadded(name: str, lists: IdLists | tuple[Tensor, Tensor], samples: int) -> IdLists:
+    if not isinstance(lists, IdLists):
+        padded, lengths = (torch.as_tensor(part).cpu().numpy() for part in lists)
+        if padded.ndim != 2 or lengths.shape != padded.shape[:1]:
+            raise DatasetError(f"The lists {name} have ids of shape {padded.shape}, and lengths of {lengths.shape}.")
+        lists = IdLists(padded[np.arange(padded.shape[1]) < lengths[:, None]], lengths)
+    check_lists(name, lists, samples)
+    return lists
 
 
 def tables_of(embedding: HotEmbedding) -> Tables:

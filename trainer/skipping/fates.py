@@ -92,7 +92,11 @@ def _decide(
         label = labels[sample] if len(labels) else np.float32(np.nan)
         chance = 0.0
         if hot & ((label == 0) | (not odds.weighted)):
-            below, not_above = _count_stale(ids[sample], list_starts, hot_offsets, odds) if odds.alpha else (0, 0)
+            below, not_above = _count_stale(ids[sample], singles, hot_offsets, odds.standing) if odds.alpha else (0, 0)
+            if odds.alpha and len(list_starts) > 1:
+                lists_below, lists_not_above = _count_stale_lists(ids[sample], list_starts, hot_offsets, odds)
+                below += lists_below
+                not_above += lists_not_above
             if not_above >= odds.alpha:
                 chance = odds.chance * (1.0 if below >= odds.alpha else odds.tie_share)
         # The coin is a hash of the sample's line, so that neither batching nor resuming changes it.
@@ -103,25 +107,33 @@ def _decide(
 
 @compiled
 def _count_stale(
-    ids: NDArray[np.integer], list_starts: NDArray[np.int64], offsets: NDArray[np.uint32], odds: Odds
+    ids: NDArray[np.integer], singles: int, offsets: NDArray[np.uint32], standing: NDArray[np.uint32]
 ) -> tuple[int, int]:
-    """How many of a hot sample's columns are below the threshold, and not above it. In 32 bits, this vectorises."""
+    """How many of a hot sample's id columns are below the threshold, and not above it. In 32 bits, this vectorises."""
     U = np.uint32
-    standing = odds.standing
     below = not_above = U(0)
-    for c in range(list_starts[0]):
+    for c in range(singles):
         bits = _bits_of(U(offsets[c] + U(ids[c])), standing)
         below = U(below + (bits & U(1)))
         not_above = U(not_above + (bits & U(2)))
-    for column in range(len(list_starts) - 1):
-        bits = U(odds.of_no_drift)
-        for c in range(list_starts[column], list_starts[column + 1]):
-            if ids[c] == PADDING:
-                break
-            bits = U(bits & _bits_of(U(offsets[c] + U(ids[c])), standing))
-        below = U(below + (bits & U(1)))
-        not_above = U(not_above + (bits & U(2)))
     return int(below), int(not_above) // 2
+
+
+@compiled
+def _count_stale_lists(
+    ids: NDArray[np.integer], starts: NDArray[np.int64], offsets: NDArray[np.uint32], odds: Odds
+) -> tuple[int, int]:
+    """The same of its lists."""
+    U = np.uint32
+    below = not_above = 0
+    for column in range(len(starts) - 1):
+        bits = U(odds.of_no_drift)
+        for c in range(starts[column], starts[column + 1]):
+            if ids[c] != PADDING:
+                bits = U(bits & _bits_of(U(offsets[c] + U(ids[c])), odds.standing))
+        below += int(bits) & 1
+        not_above += int(bits) >> 1
+    return below, not_above
 
 
 @compiled

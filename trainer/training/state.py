@@ -21,7 +21,7 @@ from hotset.trainer.reader.columns import Columns
 from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings, flag
 from hotset.trainer.skipping.skipper import Skipper
-from hotset.trainer.training import checkpoint
+from hotset.trainer.training import checkpoint, saved_rows
 from hotset.trainer.training.journal import Journal, writing
 from hotset.trainer.training.learner import Learner
 from hotset.trainer.training.order import Position
@@ -58,6 +58,8 @@ class TrainingState:
         shape = settings.shape
         with self.timing("setup"):
             self.model = build(columns, shape, settings.seed)
+            if settings.bottom and self.model.bottom is None:
+                journal.note("--bottom has no effect: without dense columns the DLRM has no bottom MLP.")
             rule = RULES[settings.optimizer]
             vectors = len(columns.tables)
             self.kernels = choice.choose(settings.kernels, device, rule, shape.dim, vectors, tell=journal.note)
@@ -110,7 +112,8 @@ class TrainingState:
         tensors = [(f"{group}/{name}", tensor) for group, held in groups.items() for name, tensor in held.items()]
         with writing(f"A checkpoint in {self.folder}"):
             try:
-                files = checkpoint.write_tensors(self.folder, itertools.chain(tensors, checkpoint.rows_of(self.tables)))
+                rows = saved_rows.pieces_of(self.tables)
+                files = checkpoint.write_tensors(self.folder, itertools.chain(tensors, rows))
                 if self.best and not self.best.files:
                     self.best = dataclasses.replace(self.best, files=files)
                 index = checkpoint.Checkpoint(
@@ -137,13 +140,13 @@ class TrainingState:
 
     def load_weights(self, files: dict[str, int]) -> dict[str, dict[str, Tensor]]:
         """From files of this run, with the optimiser's state. Returns all their tensors but the rows."""
-        tensors = checkpoint.restore(self.folder, files, self.reader.manifest.tables, self.tables)
+        tensors = saved_rows.restore(self.folder, files, self.reader.manifest.tables, self.tables)
         self._load_model(tensors)
         return tensors
 
     def warm_start(self, start: WarmStart) -> None:
         saved = start.saved
-        self._load_model(checkpoint.restore(start.run, saved.result, saved.tables, self.tables, start.new_ids))
+        self._load_model(saved_rows.restore(start.run, saved.result, saved.tables, self.tables, start.new_ids))
 
     def _load_model(self, tensors: dict[str, dict[str, Tensor]]) -> None:
         self.model.load_state_dict(tensors["model"])

@@ -12,7 +12,7 @@ from hotset.schemas import DatasetError, Manifest, storage
 from hotset.schemas.shards import as_numpy, open_parquet
 from hotset.trainer.errors import RunError
 from hotset.trainer.settings import Settings
-from hotset.trainer.training import checkpoint
+from hotset.trainer.training import checkpoint, saved_rows
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class WarmStart:
     run: Path
     saved: checkpoint.Checkpoint
     new_ids: Callable[[int], NDArray[np.int32]] | None
-    """For a table's number, as `checkpoint.restore` takes it. None within one id space."""
+    """For a table's number, as `saved_rows.restore` takes it. None within one id space."""
 
 
 def prepare(run: Path, dataset: storage.PathLike, manifest: Manifest, settings: Settings) -> WarmStart:
@@ -48,7 +48,7 @@ def _new_ids(dataset: str, manifest: Manifest, saved: checkpoint.Checkpoint, num
     """For each id of a table of the parent, its id here, or DROPPED."""
     table = manifest.tables[number]
     damaged = f"The vocabulary of {table.name} in {dataset} is damaged"
-    new_ids = np.full(saved.tables[number].num_embeddings, checkpoint.DROPPED, np.int32)
+    new_ids = np.full(saved.tables[number].num_embeddings, saved_rows.DROPPED, np.int32)
     first_id = 0
     moved = 0
     for part in manifest.vocabulary:
@@ -65,6 +65,6 @@ def _new_ids(dataset: str, manifest: Manifest, saved: checkpoint.Checkpoint, num
         new_ids[parents] = ids
         moved += len(parents)
         first_id += part.rows
-    if first_id != table.num_embeddings or moved != np.count_nonzero(new_ids != checkpoint.DROPPED):
+    if first_id != table.num_embeddings or moved != np.count_nonzero(new_ids != saved_rows.DROPPED):
         raise DatasetError(f"{damaged}: it lacks rows, or two of them have one parent_id.")
     return new_ids

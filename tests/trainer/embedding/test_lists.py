@@ -96,6 +96,17 @@ def test_lists_cannot_be_forgotten_nor_an_id_pass_for_padding(list_dataset):
             look_up(batch)
 
 
+def test_lists_may_come_padded(list_dataset):
+    embedding = layer(list_dataset)
+    batch = next(iter(ShardReader(list_dataset, batch_size=20)))
+    padded = {name: (torch.tensor(ids.padded(9, -5)), torch.tensor(ids.lengths)) for name, ids in batch.lists.items()}
+    torch.testing.assert_close(embedding(torch.tensor(batch.ids), padded), embedding(batch), rtol=0, atol=0)
+    ids, lengths = padded["seen"]
+    for misfit in ((ids[:, :1], lengths), (ids[:3], lengths)):
+        with pytest.raises(DatasetError, match="The lists seen"):
+            embedding(batch.ids, {**padded, "seen": misfit})
+
+
 def test_long_lists_shorten_the_window(list_dataset):
     columns = tables_of(layer(list_dataset)).numbering.columns
     long = dataclasses.replace(columns, lists={"seen": dataclasses.replace(columns.lists["seen"], max_length=4093)})

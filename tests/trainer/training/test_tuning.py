@@ -76,6 +76,14 @@ def test_a_stopped_run_goes_on_from_its_last_weights_only_with_more_patience(dat
     assert len(list(run.glob("checkpoint-*"))) == 1
 
 
+@pytest.mark.parametrize("placement", ["fae", "hybrid", "resident"])
+def test_each_placement_gets_its_best_weights_back(short_dataset, tmp_path, placement):
+    settings = small(epochs=30, patience=1, placement=placement, **{**OVERFITTING, "order": "interleaved"})
+    metrics = fit(short_dataset, tmp_path, settings)
+    assert metrics["best"]["checks_since"] == 1
+    assert metrics["test"] == evaluate(tmp_path, short_dataset, device="cpu")
+
+
 def test_resumed_equals_uninterrupted(dataset, stopped, tmp_path):
     settings = small(epochs=30, patience=2, **OVERFITTING)
     interrupted(dataset, tmp_path, settings, after_steps=34 * len(checks_of(stopped)) - 5)
