@@ -72,7 +72,7 @@ def guess_column(name: str, declared: str, cells: list[Cell], delimiter: str) ->
 
 
 def _time(seen: _Seen) -> Guess | None:
-    use = f"; a rule can make a feature of it, as EXTRACT(HOUR FROM {seen.name})"
+    use = f"; a rule can make a feature of it, as EXTRACT(HOUR FROM {shapes.in_sql(seen.name)})"
     if all(map(shapes.is_iso_time, seen.distinct)):
         return seen.guess("keep", "timestamp", "times{}" + use)
     if formats := shapes.time_formats(seen.distinct):

@@ -3,13 +3,10 @@
 Any other label is the user's to decide. The draft then shows how, with a rule for the likeliest column.
 """
 
-import contextlib
 import re
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-
-import polars as pl
 
 from hotset.pipeline.drafts import shapes
 from hotset.pipeline.drafts.columns import Guess
@@ -93,10 +90,10 @@ def _as_outcome(guess: Guess, texts: list[str]) -> Guess:
 
 def _evident_rule(name: str, texts: list[str]) -> str | None:
     if texts and all(text in ("-1", "1", "+1", "-1.0", "1.0") for text in texts):
-        return f"{_identifier(name)} > 0"
+        return f"{shapes.in_sql(name)} > 0"
     for pair in _YES_AND_NO:
         if {text.lower() for text in texts} == pair:
-            return f"LOWER({_identifier(name)}) = '{max(pair)}'"
+            return f"LOWER({shapes.in_sql(name)}) = '{max(pair)}'"
     return None
 
 
@@ -105,14 +102,6 @@ def _likely_rule(name: str, texts: list[str]) -> str:
     if all(map(shapes.is_number, set(present))):
         numbers = list(map(shapes.as_number, present))
         middle = statistics.median_high(numbers)
-        return f"{_identifier(name)} {'>=' if middle > min(numbers) else '>'} {middle:g}"
+        return f"{shapes.in_sql(name)} {'>=' if middle > min(numbers) else '>'} {middle:g}"
     commonest = statistics.mode(present)[:100].replace("'", "''")
-    return f"{_identifier(name)} <> '{commonest}'"
-
-
-def _identifier(name: str) -> str:
-    """Quoted where SQL would take it for something else. A safe name holds no quote."""
-    with contextlib.suppress(pl.exceptions.PolarsError):
-        if name.isascii() and name.isidentifier() and pl.sql_expr(name).meta.eq(pl.col(name)):
-            return name
-    return f'"{name}"'
+    return f"{shapes.in_sql(name)} <> '{commonest}'"

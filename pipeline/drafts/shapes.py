@@ -5,6 +5,8 @@ import re
 from collections.abc import Collection
 from datetime import datetime
 
+import polars as pl
+
 from hotset.pipeline.logs import plain
 from hotset.schemas.logs import LogColumn
 
@@ -80,3 +82,11 @@ def _is_time(cell: str, format: str) -> bool:
 def words_of(name: str) -> list[str]:
     """Of user_id, userId or UserID: user and id."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def in_sql(name: str) -> str:
+    """Quoted where SQL would take it for something else. A safe name holds no quote."""
+    with contextlib.suppress(pl.exceptions.PolarsError):
+        if name.isascii() and name.isidentifier() and pl.sql_expr(name).meta.eq(pl.col(name)):
+            return name
+    return f'"{name}"'

@@ -197,7 +197,7 @@ def test_recbole_names_are_made_safe_and_the_suggested_rule_works(path):
 
 
 @pytest.mark.parametrize(("yes", "no"), [("1", "-1"), ("Yes", "No"), ("true", "false")])
-@pytest.mark.parametrize("name", ["order", "it sold", "label"])
+@pytest.mark.parametrize("name", ["order", "user", "it sold", "label"])
 def test_a_label_that_is_asked_for_is_read_as_0_and_1(path, name, yes, no):
     run(drafted(path, f"item,{name}\nhat,{yes}\nmug,{no}\npen,{no}\n", label=name.upper()), path)
     assert pq.read_table(path.parent / "dataset/train")["label"].to_pylist() == [1, 0, 0]

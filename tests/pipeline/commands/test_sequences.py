@@ -13,7 +13,7 @@ from hotset.pipeline.runtime.resources import Geometry
 from hotset.pipeline.stages import histories
 from hotset.schemas import DatasetError, InputError, Manifest, SettingsError, layout
 from tests.pipeline.events import invented_events, read_samples, shrink_partitions, true_samples, write_taobao
-from tests.pipeline.runtime.test_remote import Cluster
+from tests.pipeline.runtime.test_remote import Cluster, s3  # noqa: F401
 
 EVENTS = invented_events()
 USER = '{ name = "user", role = "categorical", type = "integer" }'
@@ -167,6 +167,27 @@ def test_every_kind_of_column_is_carried_and_preprocess_takes_them(tmp_path, out
     assert manifest.kept_columns == ["at", "request"]
     assert manifest.weight_column == "worth"
     assert [column.transform for column in manifest.columns if column.role == "dense"] == ["log1p"]
+
+
+def test_rules_filter_and_compute_the_events_first(tmp_path, out):
+    lines = [json.dumps(event | {"time": 1000 * event["time"]}) for event in EVENTS]
+    (tmp_path / "log.jsonl").write_text("\n".join(lines))
+    computed = '{ name = "category", role = "categorical", type = "integer", sql = "item % 5" }'
+    schema = schema_of(
+        tmp_path, USER, ITEM, computed, TIME, keys="where = '\"user\" <> 7 AND item % 9 <> 0 AND item IS NOT NULL'"
+    )
+    sequences(tmp_path / "log.jsonl", out, schema=schema)
+    kept = [event for event in EVENTS if event["user"] != 7 and event["item"] % 9]
+    events = [event | {"category": event["item"] % 5, "time": 1000 * event["time"]} for event in kept]
+    assert_follows_the_rules(read_samples(out, "train"), true_samples(events, 20)["train"], ["item", "category"])
+    assert "sql" not in (out / "schema.toml").read_text()
+
+
+@pytest.mark.slow
+def test_an_object_store_gets_the_same_bytes(events_log, out, s3):  # noqa: F811
+    made = sequences(events_log, out)
+    assert sequences(events_log, "s3://bucket/samples") == made == sequences(events_log, "s3://bucket/samples")
+    assert {path: s3.cat_file(f"bucket/samples/{path}") for path in contents(out)} == contents(out)
 
 
 def test_the_printed_command_makes_a_dataset(events_log, tmp_path):
