@@ -4,7 +4,6 @@ import codecs
 import contextlib
 import json
 import posixpath
-import urllib.parse
 from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 from hotset.pipeline.drafts.dialect import Fields, read_fields
 from hotset.pipeline.logs import containers, files, sidecars
 from hotset.pipeline.logs.files import Paths
+from hotset.pipeline.logs.wanted import folder_values
 from hotset.pipeline.runtime.progress import Progress
 from hotset.schemas import storage
 from hotset.schemas.errors import InputError
@@ -82,15 +82,6 @@ def _in_folders(locations: list[str]) -> list[Column]:
     found = [folder_values(location) for location in locations]
     names = [name for name in found[0] if all(name in own for own in found)]
     return [Column(name, [own[name] for own in found], in_folders=True) for name in names]
-
-
-def folder_values(name: str) -> dict[str, str]:
-    folders = (folder.partition("=") for folder in name.replace("::", "/").split("/")[:-1])
-    return {
-        urllib.parse.unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else urllib.parse.unquote(value)
-        for key, equals, value in folders
-        if equals
-    }
 
 
 def _logs(locations: list[str]) -> Generator[Peek, None, None]:
