@@ -26,6 +26,8 @@ _OPERATOR = re.compile(r"[-+*/%|&^<>=~:]|and|or|not|when|is|in|like|between", re
 _QUERIES = ("select", "from", "with", "values", "table")
 _OTHER_ROWS = ("over", "unnest", "columns")
 _CLOCK = re.compile(r"now|today|current_(date|time|timestamp)|local(time|timestamp)")
+_BARE_FUNCTION = re.compile(r"user|session_user|current_\w+|local(time|timestamp)", re.IGNORECASE)
+"""SQL calls these even without brackets. Where a column has such a name, it is the column that is meant."""
 _DTYPES: dict[str | None, pl.DataType] = {
     None: pl.Int64(),
     "integer": pl.Int64(),
@@ -92,6 +94,8 @@ def _inputs_of(rules: Iterable[Rule]) -> frozenset[int]:
 
 def _check(schema: LogSchema, slot: int | None, sql: str) -> Rule:
     column = None if slot is None else schema.columns[slot]
+    keywords = {c.name for c in schema.columns if _BARE_FUNCTION.fullmatch(c.name)}
+    sql = _TOKEN.sub(lambda token: f'"{token[0]}"' if token[0] in keywords else token[0], sql)
     tokens = _TOKEN.findall(sql)
     words = {token.strip('"').replace('""', '"') for token in tokens}
     named = {c.name: n for n, c in enumerate(schema.columns) if c.name in words and c.is_read}

@@ -48,8 +48,8 @@ def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fracti
 def _refuse_one_label(log: ParsedLog, passages: Sequence[Passage], name: str) -> None:
     samples = sum(passage.samples for passage in passages)
     clicks = sum(passage.clicks for passage in passages)
-    bad = sum(passage.numbered_lines for passage in passages) - samples
-    if bad and clicks in (0, samples):
+    bad = sum(fault.lines for passage in passages for fault in passage.faults)
+    if bad and samples and clicks in (0, samples):
         raise InputError(
             f"Setting aside {bad:,} bad row{'s' * (bad > 1)} of {name} leaves only the label {int(clicks > 0)}, so a "
             f"whole class may be lost. {_commonest_cause(log, passages)} Mend those rows, or take them out of the log."

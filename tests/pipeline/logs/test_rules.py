@@ -92,6 +92,12 @@ def test_a_rule_is_refused_before_any_work(sql, message, tmp_path):
         preprocess(tmp_path / "not there", tmp_path / "out", schema=write_schema(tmp_path, *RAW, computed(sql)))
 
 
+@pytest.mark.parametrize("name", ["user", "current_date", "date", "timestamp", "count", "year"])
+def test_a_column_named_like_a_word_of_sql(name, tmp_path):
+    column = f'name = "{name}", role = "ignore", type = "integer"'
+    assert run(tmp_path, "1,a,7\n", LABEL, ITEM, column, computed(f"{name} + 1")) == [(1, "a", "8")]
+
+
 def test_the_longest_rule_runs(tmp_path):
     assert run(tmp_path, LOG, *RAW, computed("n" + "+1" * 200))[0][-1] == "207"
 
