@@ -49,7 +49,7 @@ def run_stages(
     rows = tally(build, vocabulary, hot_set_of(old.coverage))
     shards, tallies = write(build, samples, rows)
 
-    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=())
+    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=(), loads=None)
     return publish(build, vocabulary, samples, shards, coverage, settings)
 
 

@@ -24,6 +24,7 @@ from hotset.pipeline.settings import (
     fingerprint,
     parse_share,
 )
+from hotset.pipeline.stages.bound import bound
 from hotset.pipeline.stages.choose import choose
 from hotset.pipeline.stages.count import count
 from hotset.pipeline.stages.gauge import gauge
@@ -71,6 +72,7 @@ def run_stages(
     histograms = _limit_tables(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
     scores = score(build, histograms, policy, settings)
+    loads = bound(build, scores)
     ranking = rank(build, histograms, scores)
     samples = remap(build, ranking)
     build.discard(histograms.spills, ranking.routed)
@@ -84,7 +86,7 @@ def run_stages(
     shards, tallies = write(build, samples, rows)
 
     curve = frequency_curve_of(rows, scores.samples_by_level, settings) if scores else ()
-    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=curve)
+    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=curve, loads=loads)
     return publish(build, vocabulary, samples, shards, coverage, settings)
 
 

@@ -33,7 +33,7 @@ def run_stages(build: Build, old: FinishedDataset, settings: DatasetSettings) ->
     shards, tallies = write(build, samples, rows)
 
     curve = tuple(replace(point, bytes=point.rows * settings.row_bytes) for point in old.coverage.frequency_curve)
-    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, old.coverage, frequency_curve=curve)
+    coverage = coverage_of(build.dataset, samples, rows, tallies, settings, old.coverage, curve, old.coverage.loads)
     return publish(build, vocabulary, samples, shards, coverage, settings)
 
 

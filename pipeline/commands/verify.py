@@ -6,6 +6,7 @@ import tempfile
 from hotset.pipeline import policies
 from hotset.pipeline.checks.audit import Audit
 from hotset.pipeline.checks.listing import check_listing
+from hotset.pipeline.checks.loads import recompute_loads
 from hotset.pipeline.checks.shards import check_shards
 from hotset.pipeline.checks.vocabulary import check_counts, check_parents, check_vocabulary
 from hotset.pipeline.commands.finished import stored_settings
@@ -53,9 +54,19 @@ def _run_checks(audit: Audit) -> None:
     trained = counted_split(audit.samples, settings)
     if trained:
         check_counts(audit)
-    scored = trained and policies.named(settings.selection).scoring is not None
-    curve = frequency_curve_of(rows, samples_by_level, settings) if scored else ()
-    again = coverage_of(audit.dataset, audit.samples, rows, tallies, settings, report, frequency_curve=curve)
+    scoring = policies.named(settings.selection).scoring if trained else None
+    curve = frequency_curve_of(rows, samples_by_level, settings) if scoring else ()
+    loads = recompute_loads(audit, scoring, settings) if scoring and scoring.spreads_loads and report.loads else None
+    again = coverage_of(audit.dataset, audit.samples, rows, tallies, settings, report, curve, loads)
+    again = dataclasses.replace(again, warnings=report.warnings)  # advice may be worded anew in any version
+    if not report.along_log:
+        again = _as_in_the_first_reports(again)
     for field in dataclasses.fields(report):
         same = getattr(again, field.name) == getattr(report, field.name)
         audit.expect(same, layout.COVERAGE_JSON, f"`{field.name}` is not what the files give")
+
+
+def _as_in_the_first_reports(coverage: Coverage) -> Coverage:
+    """Without the figures that hotset 0.1.0 did not have."""
+    tables = tuple(dataclasses.replace(table, growth=None) for table in coverage.tables)
+    return dataclasses.replace(coverage, along_log=(), tables=tables)

@@ -1,1 +1,1 @@
-"""The tallies that stages take and the report reads: of `rows`, of `samples`, and of both by `levels` of frequency."""
+"""The tallies that stages take and the report reads: of `rows`, `samples`, `levels` of frequency and `loads`."""

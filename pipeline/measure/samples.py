@@ -1,5 +1,6 @@
 """A tally of samples: which are hot, at which sizes of the hot set, and because of which tables."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,12 +16,16 @@ from hotset.schemas.layout import MISSING_ID, UNSEEN_ID
 GROUP_FIELDS = ("samples", "hot", "hot_and_seen", "hot_clicks", "cold_clicks")
 TABLE_FIELDS = ("lookups", "missing", "unseen", "cold", "cold_samples", "only_cold_samples")
 
+_STRETCHES = 56
+_LEAST_STRETCH_SAMPLES = 200
+
 
 @dataclass(frozen=True, kw_only=True)
 class SampleTally:
     """Of one window.
 
     groups: GROUP_FIELDS for each input, by its index. `hot_and_seen` samples are hot and have no unseen id.
+    stretches[n]: GROUP_FIELDS for each of the split's stretches.
     tables[table]: TABLE_FIELDS. Four count lookups; then come the samples that it makes cold, and that no other does.
     cold_lookups[n]: the samples with n cold lookups.
     turning_hot[size]: the samples that are hot at a size, and at no smaller one. Only the main split has them.
@@ -28,9 +33,19 @@ class SampleTally:
 
     split: str
     groups: dict[str, NDArray[np.int64]]
+    stretches: NDArray[np.int64]
     tables: NDArray[np.int64]
     cold_lookups: NDArray[np.int64]
     turning_hot: NDArray[np.int64]
+
+
+def stretch_bounds(samples: Samples, split: str) -> list[int]:
+    """The rows that cut a split into stretches of about a 56th of the log, or longer ones where samples are few."""
+    own = samples.splits[split]
+    lines = own.end_row - own.first_row
+    log_lines = max(each.end_row for each in samples.splits.values())
+    count = max(min(round(_STRETCHES * lines / max(log_lines, 1)), own.samples // _LEAST_STRETCH_SAMPLES), 1)
+    return [own.first_row + lines * n // count for n in range(count + 1)]
 
 
 class SampleCounter:
@@ -41,11 +56,13 @@ class SampleCounter:
         self._hot_rows = hot_rows.tolist()
         self._is_main_split = split == main_split(samples)
         self._input_ends = np.array([source.first_row + source.rows for source in samples.inputs])
+        self._stretch_ends = np.array(stretch_bounds(samples, split)[1:])
         tables, sizes = cuts.shape
         most_lookups = sum(column.max_length or 1 for column in samples.columns if column.table)
         self.tally = SampleTally(
             split=split,
             groups={},
+            stretches=np.zeros((len(self._stretch_ends), len(GROUP_FIELDS)), np.int64),
             tables=np.zeros((tables, len(TABLE_FIELDS)), np.int64),
             cold_lookups=np.zeros(most_lookups + 1, np.int64),
             turning_hot=np.zeros(sizes, np.int64),
@@ -68,11 +85,20 @@ class SampleCounter:
         hot = cold_lookups == 0
         clicked = np.zeros_like(hot) if block.labels is None else block.labels > 0
         flags = (np.ones_like(hot), hot, hot & ~has_unseen, hot & clicked, ~hot & clicked)
-        ends = block.row_numbers.searchsorted(self._input_ends)
-        for index in np.flatnonzero(np.diff(ends, prepend=0)):
-            own = slice(ends[index - 1] if index else 0, ends[index])
-            sums = np.array([np.count_nonzero(flag[own]) for flag in flags])
+        for index, sums in _sums_by_range(flags, block.row_numbers, self._input_ends):
             tally.groups[str(index)] = sums + tally.groups.get(str(index), 0)
+        for index, sums in _sums_by_range(flags, block.row_numbers, self._stretch_ends):
+            tally.stretches[index] += sums
+
+
+def _sums_by_range(
+    flags: Sequence[NDArray[np.bool_]], row_numbers: NDArray[np.int64], end_rows: NDArray[np.int64]
+) -> Iterator[tuple[int, NDArray[np.int64]]]:
+    """For each of the ranges of `row` that has samples: its index, and how many of them have each flag."""
+    ends = row_numbers.searchsorted(end_rows)
+    for index in np.flatnonzero(np.diff(ends, prepend=0)).tolist():
+        own = slice(ends[index - 1] if index else 0, ends[index])
+        yield index, np.array([np.count_nonzero(flag[own]) for flag in flags])
 
 
 @kernel

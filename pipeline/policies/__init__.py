@@ -5,7 +5,7 @@ A module defines `POLICY`. Nothing else lists policies or asks which one is in u
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -36,24 +36,35 @@ class TrainingChunk:
     counts: list[NDArray[np.int64]]
 
 
+@dataclass(frozen=True)
+class Findings:
+    """For each band, a number for each of a chunk's codes. data/loads.py explains `loads` and `free_samples`."""
+
+    scores: list[NDArray[np.float64]]
+    loads: Sequence[NDArray[np.int64]] = ()
+    free_samples: int = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scoring:
     """How each row gets a score. The lowest become hot first, and ties go by falling count.
 
-    of_chunk: for each band, a finding for each of the chunk's codes.
+    of_chunk: a finding for each of the chunk's codes.
     merge, start: a row's score begins as `start`, and becomes `merge(score, finding)` for each chunk that has the row.
         It must come out the same however the log is cut into chunks.
     factors: given each table's training lookups, a number for each that its rows' scores are then multiplied by.
     of_table: given a table's number of rows, one score for all of them, or None to go by the findings.
     stored: whether the vocabulary keeps the scores, in a `score` column.
+    spreads_loads: whether the findings have loads, by which the report tells the best that any hot set could do.
     """
 
-    of_chunk: Callable[[TrainingChunk, DatasetSettings], list[NDArray[np.float64]]]
+    of_chunk: Callable[[TrainingChunk, DatasetSettings], Findings]
     merge: np.ufunc
     start: float
     factors: Callable[[NDArray[np.int64]], NDArray[np.float64]] | None = None
     of_table: Callable[[int, DatasetSettings], float | None] | None = None
     stored: bool = False
+    spreads_loads: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.data.hot_set import Calibration
 from hotset.pipeline.data.vocabulary import Vocabulary
-from hotset.pipeline.policies import Policy, Scoring, TrainingChunk
+from hotset.pipeline.policies import Findings, Policy, Scoring, TrainingChunk
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas.manifest import VocabularyPart
@@ -35,13 +35,11 @@ def is_sampled(row_numbers: NDArray[np.int64], seed: int) -> NDArray[np.bool_]:
     return values.hash_rows(row_numbers, seed) < int(SAMPLING_RATE * 2**64)
 
 
-def _sampled_counts(chunk: TrainingChunk, settings: DatasetSettings) -> list[NDArray[np.float64]]:
+def _sampled_counts(chunk: TrainingChunk, settings: DatasetSettings) -> Findings:
     drawn = is_sampled(chunk.row_numbers, settings.seed)
     sampled = [np.concatenate([column.codes_of(drawn) for column in columns]) for columns in chunk.lookups]
-    return [
-        values.count_by(codes, len(counts)).astype(np.float64)
-        for codes, counts in zip(sampled, chunk.counts, strict=True)
-    ]
+    found = [values.count_by(codes, len(counts)) for codes, counts in zip(sampled, chunk.counts, strict=True)]
+    return Findings([counts.astype(np.float64) for counts in found])
 
 
 def _scale_to_busiest(accesses: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -5,7 +5,8 @@ Polars adds the windows' tallies up. Every column that it sums is 64 bits wide.
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hotset.pipeline.data.chunks import ParsedLog
+from hotset.pipeline.data.loads import Loads
 from hotset.pipeline.data.samples import Samples, counted_split, main_split
 from hotset.pipeline.measure.rows import RowTally
-from hotset.pipeline.measure.samples import GROUP_FIELDS, TABLE_FIELDS, SampleTally
-from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedLine, TableCoverage, share
+from hotset.pipeline.measure.samples import GROUP_FIELDS, TABLE_FIELDS, SampleTally, stretch_bounds
+from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedLine, Stretch, TableCoverage, share
 from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas import layout, records, storage
 
@@ -31,6 +33,7 @@ def coverage_of(
     settings: DatasetSettings,
     parsed: ParsedLog | Coverage,
     frequency_curve: tuple[Point, ...],
+    loads: Loads | None,
 ) -> Coverage:
     """What only parsing can tell comes from the `parsed` log, or else from an earlier report on it."""
     hot_set = rows.hot_set
@@ -43,6 +46,10 @@ def coverage_of(
         int(size): _point(size, hot_samples[n] / hot_samples[-1], share(rows.lookups[n], lookups), settings)
         for n, size in enumerate(hot_set.sizes)
     }
+    if loads:
+        for size, point in curve.items():
+            best = min(loads.most_hot_samples(size - settings.reserved_rows) / int(hot_samples[-1]), 1.0)
+            curve[size] = replace(point, best_possible_hot_samples=best)
     splits, inputs = _groups(samples, tallies)
     rejected = sum(source.rejected for source in samples.inputs)
     return Coverage(
@@ -64,6 +71,9 @@ def coverage_of(
         rejected_rows=rejected,
         rejected_examples=_first_rejected(dataset) if rejected else (),
         cut_lists=parsed.cut_lists,
+        best_possible_hot_samples=curve[hot_set.rows].best_possible_hot_samples,
+        along_log=tuple(stretch for group in splits for stretch in _stretches(samples, group.name, tallies)),
+        loads=loads,
     )
 
 
@@ -114,6 +124,15 @@ def _group(name: str, sums: dict[str, int], labelled: bool) -> Group:
     )
 
 
+def _stretches(samples: Samples, split: str, tallies: Sequence[SampleTally]) -> Iterator[Stretch]:
+    """Those that have samples."""
+    totals = np.sum([tally.stretches for tally in tallies if tally.split == split], axis=0).tolist()
+    for (first, end), own in zip(itertools.pairwise(stretch_bounds(samples, split)), totals, strict=True):
+        sums = dict(zip(GROUP_FIELDS, own, strict=True))
+        if size := sums["samples"]:
+            yield Stretch(split, first, end, size, sums["hot"] / size, sums["hot_and_seen"] / size)
+
+
 def _tables(
     samples: Samples, rows: RowTally, tallies: Sequence[SampleTally], counted_on: str | None
 ) -> tuple[TableCoverage, ...]:
@@ -146,6 +165,7 @@ def _tables(
             only_cold_samples=sums["only_cold_samples"],
             rows_by_count=_without_trailing_zeros(rows.histograms[n, 0]),
             lookups_by_count=_without_trailing_zeros(rows.histograms[n, 1]),
+            growth=None if sums["train_unseen"] else share(rows.histograms[n, 1, 0], sums["train_lookups"]),
         )
         for n, sums in enumerate(totals.sort("table").iter_rows(named=True))
     )

@@ -1,5 +1,7 @@
 """Score: the policy looks at each chunk's training samples, and notes a finding for each dictionary entry."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,6 +15,12 @@ from hotset.pipeline.runtime.spill import Spill, Spills
 from hotset.pipeline.settings import DatasetSettings
 
 
+@dataclass(frozen=True)
+class _Scored:
+    samples_by_level: NDArray[np.int64]
+    free_samples: int
+
+
 def score(build: Build, histograms: Histograms, policy: Policy, settings: DatasetSettings) -> Scores | None:
     """None if the policy goes by counts alone."""
     scoring = policy.scoring
@@ -22,7 +30,7 @@ def score(build: Build, histograms: Histograms, policy: Policy, settings: Datase
     spills = build.spills("score")
     context = (histograms, spills, scoring, settings)
     sizes = [log.chunks[index].samples for index in log.training_chunks]
-    levels = build.map(spills.step, _score_chunk, context, log.training_chunks, weights=sizes, unit="samples")
+    scored = build.map(spills.step, _score_chunk, context, log.training_chunks, weights=sizes, unit="samples")
     return Scores(
         histograms=histograms,
         spills=spills,
@@ -31,11 +39,12 @@ def score(build: Build, histograms: Histograms, policy: Policy, settings: Datase
         stored=scoring.stored,
         fixed=tuple(scoring.of_table(rows, settings) if scoring.of_table else None for rows in histograms.table_rows),
         factors=scoring.factors(histograms.lookups) if scoring.factors else None,
-        samples_by_level=np.sum(levels, axis=0),
+        samples_by_level=np.sum([each.samples_by_level for each in scored], axis=0),
+        free_samples=sum(each.free_samples for each in scored) if scoring.spreads_loads else None,
     )
 
 
-def _score_chunk(context: tuple[Histograms, Spills, Scoring, DatasetSettings], index: int) -> NDArray[np.int64]:
+def _score_chunk(context: tuple[Histograms, Spills, Scoring, DatasetSettings], index: int) -> _Scored:
     histograms, spills, scoring, settings = context
     log = histograms.exchange.log
     chunk = log.chunks[index]
@@ -44,5 +53,6 @@ def _score_chunk(context: tuple[Histograms, Spills, Scoring, DatasetSettings], i
     with Spill(chunk.location) as spill:
         lookups = [excerpt.lookups(spill, band) for band in range(len(log.bands))]
     found = scoring.of_chunk(TrainingChunk(excerpt.row_numbers, lookups, counts), settings)
-    spills.write(index, {f"found{band}": own[1:] for band, own in enumerate(found)})
-    return samples_by_level(len(excerpt), lookups, counts)
+    arrays = {f"found{band}": own[1:] for band, own in enumerate(found.scores)}
+    spills.write(index, arrays | {f"loads{band}": own[1:] for band, own in enumerate(found.loads)})
+    return _Scored(samples_by_level(len(excerpt), lookups, counts), found.free_samples)

@@ -13,7 +13,7 @@ EARLIEST = '''
 
 import numpy as np
 
-from hotset.pipeline.policies import Policy, Scoring
+from hotset.pipeline.policies import Findings, Policy, Scoring
 
 
 def first_seen(chunk, settings):
@@ -22,7 +22,7 @@ def first_seen(chunk, settings):
         for column in columns:
             row_numbers = chunk.row_numbers if column.owners is None else chunk.row_numbers[column.owners]
             np.minimum.at(firsts, column.codes, row_numbers)
-    return found
+    return Findings(found)
 
 
 POLICY = Policy(scoring=Scoring(of_chunk=first_seen, merge=np.minimum, start=np.inf, stored=True))
