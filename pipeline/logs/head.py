@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,6 +19,7 @@ from hotset.pipeline.logs.form import (
     slots_by_name,
 )
 from hotset.pipeline.logs.lines import end_of_record
+from hotset.pipeline.logs.rules import rules_of
 from hotset.pipeline.logs.wanted import Wanted
 from hotset.schemas.logs import LogSchema
 
@@ -104,11 +106,17 @@ def _detect_delimited(lines: list[bytes], delimiter: str, wanted: Wanted, neighb
     form = match_columns(header, below, wanted, neighbour)
     headers.refuse_doubtful(header, form.slots, schema)
 
+    padded = _has_padded_strings(below, form, schema)
+    if padded and not schema.delimiter and any(schema.columns[n].type == "string" for n in rules_of(schema).inputs):
+        raise BadForm(
+            "has a space after each delimiter, which the rules would see in its strings. Put "
+            f"`delimiter = {json.dumps(delimiter + ' ')}` in the schema, or {json.dumps(delimiter)} to keep the spaces"
+        )
     skipped = records[: list(filled)[above] + 1] if header else []
     traits = {
         DELIMITERS.get(delimiter, f"the delimiter {delimiter!r}"): True,
         "a title": above > 0,
-        "a space after each delimiter, which stays in the strings": _has_padded_strings(below, form, schema),
+        "a space after each delimiter, which stays in the strings": padded,
     }
     return replace(
         form,

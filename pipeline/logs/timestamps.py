@@ -18,6 +18,7 @@ _ISO_FORMATS = (
 )
 _SECONDS = r"^-?[0-9]+(\.[0-9]*)?$"
 _DATE_AS_NUMBER = r"^(19|20)[0-9][0-9](0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])$"
+_SPREADSHEET_DAYS = r"^[2-6][0-9]{4}\.[0-9]*[1-9]"
 _MOST_SECONDS = 1e11
 """The year 5138. Any time since 1973 is a greater number in milliseconds, so those cannot pass for seconds."""
 _EARLIEST = datetime.datetime(1000, 1, 1, tzinfo=datetime.UTC)
@@ -49,6 +50,8 @@ def fault_of(cell: str, column: LogColumn) -> str:
         return f"is not a time in the format {column.format}"
     if text.str.contains(_DATE_AS_NUMBER).item():
         return 'may be a date or Unix seconds. Give the column a `format`: "%Y%m%d" or "%s"'
+    if text.str.contains(_SPREADSHEET_DAYS).item():
+        return "looks like a spreadsheet's count of days. Save the column as dates in ISO 8601"
     if text.str.contains(_SECONDS).item():
         return "is too large for Unix seconds. Read milliseconds as an integer, and divide them by 1000 in `sql`"
     return "is not a time in ISO 8601 or Unix seconds. For other spellings, give the column a `format`"
@@ -71,7 +74,8 @@ def _from_seconds(texts: pl.Series) -> pl.Series:
     seconds = texts.cast(pl.Float64, strict=False)
     if seconds.null_count() == len(seconds):
         return seconds.cast(pl.Int64)
-    sure = texts.str.contains(_SECONDS) & ~texts.str.contains(_DATE_AS_NUMBER) & (seconds.abs() < _MOST_SECONDS)
+    sure = texts.str.contains(_SECONDS) & (seconds.abs() < _MOST_SECONDS)
+    sure &= ~texts.str.contains(f"{_DATE_AS_NUMBER}|{_SPREADSHEET_DAYS}")
     return (seconds.set(~sure, None) * 1e6).round().cast(pl.Int64)
 
 

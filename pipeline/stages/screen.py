@@ -27,6 +27,7 @@ def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None
             if any(fault.column == label for passage in passages for fault in passage.faults):
                 _refuse_one_label(log, passages, name)
         _refuse_one_label(log, log.passages, "the input")
+        _warn_of_a_constant_rule(build, log)
     if max_bad_share is not None and _bad_share(log.inputs) > max_bad_share:
         raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.passages)}")
     if _bad_share(log.inputs) > _WARNING_SHARE:
@@ -53,6 +54,18 @@ def _refuse_one_label(log: ParsedLog, passages: Sequence[Passage], name: str) ->
         raise InputError(
             f"Setting aside {bad:,} bad row{'s' * (bad > 1)} of {name} leaves only the label {int(clicks > 0)}, so a "
             f"whole class may be lost. {_commonest_cause(log, passages)} Mend those rows, or take them out of the log."
+        )
+
+
+def _warn_of_a_constant_rule(build: Build, log: ParsedLog) -> None:
+    """`kind = 'buy'` finds no fault with a log that spells it `Buy`."""
+    label = log.schema.columns[log.schema.slots("label")[0]]
+    samples = sum(passage.samples for passage in log.passages)
+    clicks = sum(passage.clicks for passage in log.passages)
+    if label.sql and samples > 1 and clicks in (0, samples):
+        build.progress.warn(
+            f"Warning: the sql of {label.name} gives all {samples:,} samples the label {int(clicks > 0)}. "
+            "Check it against how the log spells its values."
         )
 
 

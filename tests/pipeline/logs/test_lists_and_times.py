@@ -151,6 +151,7 @@ def test_noon_in_parquet(values, spelling, tmp_path):
         ("01/03/2024", "give the column a `format`"),
         ("1.71E+09", "is not a time"),
         ("1709294400000", "too large for Unix seconds"),
+        ("45352.385417", "a spreadsheet's count of days"),
         ("20240301", "may be a date or Unix seconds"),
     ],
 )

@@ -151,6 +151,18 @@ def test_a_label_that_a_rule_cannot_give(tmp_path):
         run(tmp_path, "hat,buy,1\nmug,,2\n", *EVENTS)
 
 
+def test_a_rule_that_gives_one_label_alone(tmp_path, capsys):
+    run(tmp_path, "hat,Buy,1\nmug,View,2\n", *EVENTS)
+    assert "Warning: the sql of bought gives all 2 samples the label 0" in capsys.readouterr().err
+
+
+def test_a_space_after_each_delimiter_does_not_reach_the_rules(tmp_path):
+    log = "hat, buy, 1\nmug, view, 9\n"
+    with pytest.raises(InputError, match='Put `delimiter = ", "` in the schema'):
+        run(tmp_path, log, *EVENTS)
+    assert run(tmp_path, log, *EVENTS, keys='delimiter = ", "') == [(1, "hat", "1"), (0, "mug", "0")]
+
+
 @pytest.mark.parametrize("header", [[], ["price,item"]])
 def test_apply_leaves_out_the_rules_that_need_the_label(header, tmp_path):
     run(tmp_path, "hat,buy,1\nmug,test,2\nmug,view,9\n", *EVENTS, keys=NO_TESTS)
