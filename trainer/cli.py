@@ -68,7 +68,7 @@ def fit(
     ] = None,
     skip: Annotated[
         str | None,
-        _option("Skipping", "What to skip.", settings.SKIP_MODES, show_default="stale; hybrid: off"),
+        _option("Skipping", "What to skip.", settings.SKIP_MODES, show_default="stale; hybrid, tbsm: off"),
     ] = None,
     skip_share: Annotated[float, _option("Skipping", "Of the hot samples after the warm-up.")] = Skipping.share,
     skip_rule: Annotated[str, _option("Skipping", "Ours, or Slipstream's.", settings.SKIP_RULES)] = Skipping.rule,
@@ -86,7 +86,7 @@ def fit(
 ) -> None:
     """Train a model, and evaluate it on the held-out splits."""
     skipping = Skipping(
-        mode=skip or Settings(placement=placement).skipping.mode,
+        mode=skip or Settings(model=model, placement=placement).skipping.mode,
         share=skip_share,
         rule=skip_rule,
         drift=skip_drift,

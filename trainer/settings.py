@@ -137,7 +137,9 @@ class Settings:
 
     @property
     def skipping(self) -> Skipping:
-        return self.skip or Skipping(mode="off" if self.placement == "hybrid" else "stale")
+        """`hybrid` cannot skip, and TBSM loses too much by it: see docs/tbsm.md."""
+        off = self.placement == "hybrid" or self.shape.architecture == "tbsm"
+        return self.skip or Skipping(mode="off" if off else "stale")
 
     @property
     def shape(self) -> Shape:

@@ -82,6 +82,7 @@ def test_tbsm_names_a_list_without_a_target(tmp_path):
         fit(dataset, tmp_path / "run", small(model="tbsm"))
 
 
-def test_tbsm_has_its_papers_rate_unless_told_otherwise():
+def test_tbsm_has_its_papers_rate_and_skips_nothing_unless_told_otherwise():
+    assert small(model="tbsm").resolved().skip == OFF
     options = [{}, {"lr": 0.2}, {"optimizer": "sgd"}]
     assert [small(model="tbsm", **each).resolved().lr for each in options] == [0.05, 0.2, 0.3]
