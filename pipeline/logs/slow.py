@@ -45,6 +45,8 @@ def line_cause(line: str, form: Form, schema: LogSchema, *, is_sample: bool) -> 
     for slot, cell in zip(form.slots, cells, strict=True):
         if slot >= 0 and _is_doubted(cell, schema.columns[slot]):
             return field_cause(cell, schema.columns[slot])
+    if schema.escape and schema.escape in content:
+        return "the escape as a plain character"
     if schema.quoted and any('"' in cell and cell.replace('"', '""') in content for cell in cells):
         return "doubled quotes within a quoted field"
     return _NOT_UTF8 if content != line else "no newline at the end"

@@ -16,6 +16,7 @@ from hotset.schemas.logs import LogSchema
 
 _COMPRESSION_RATIO = 3
 """About what gzip achieves on click logs. It serves the estimates of disk and time only."""
+_ENTRY_BYTES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +59,14 @@ class Source:
             return sum(self.row_groups)
         packed = set(self.containers) - {"tar"}
         return self.bytes * (_COMPRESSION_RATIO if packed else 1) // self.form.line_bytes
+
+    def estimated_cells(self, columns: int, most_entries: int) -> int:
+        """Lists are seldom full, so a line is taken to have no more entries than its bytes make likely."""
+        lines = self.estimated_lines
+        text_bytes = (
+            self.bytes * _COMPRESSION_RATIO if self.is_parquet or not self.form else lines * self.form.line_bytes
+        )
+        return lines * columns + min(lines * most_entries, text_bytes // _ENTRY_BYTES)
 
     @property
     def in_tar(self) -> bool:

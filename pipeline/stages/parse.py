@@ -55,7 +55,10 @@ def parse(build: Build, files: Sequence[InputFile], settings: DatasetSettings, *
     receipts = [f"{folder}/sources.json" for folder in build.log_folders]
     opened = build.map("open", sources.open_files, settings.schema, bundles, weights=sizes, receipts=receipts)
     contents = dict(zip(files, itertools.chain.from_iterable(opened), strict=True))
-    cells = sum(log.estimated_lines for own in contents.values() for log in own.sources) * len(settings.schema.columns)
+    entries = sum(column.max_length or 0 for column in settings.schema.columns)
+    cells = sum(
+        log.estimated_cells(len(settings.schema.columns), entries) for own in contents.values() for log in own.sources
+    )
     build.size_up(
         cells=cells,
         scratch_bytes=int(cells * SCRATCH_BYTES_PER_CELL),
