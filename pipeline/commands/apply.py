@@ -3,12 +3,11 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from hotset.pipeline.commands.finished import FinishedDataset, open_finished
+from hotset.pipeline.commands.finished import FinishedDataset, announce_warnings, open_finished
 from hotset.pipeline.logs import files, sidecars
 from hotset.pipeline.logs.files import InputFile, Paths
-from hotset.pipeline.report.coverage import Coverage, hot_set_of
+from hotset.pipeline.report.coverage import hot_set_of
 from hotset.pipeline.report.figures import coverage_of
-from hotset.pipeline.report.strangers import missing_warning, unseen_warning
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
@@ -50,7 +49,7 @@ def run_stages(
     shards, tallies = write(build, samples, rows)
 
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=(), loads=None)
-    return publish(build, vocabulary, samples, shards, coverage, settings)
+    return publish(build, vocabulary, samples, shards, coverage, settings, old.coverage)
 
 
 def apply(
@@ -100,7 +99,5 @@ def apply(
         if build.finished:
             screen_finished(build.finished.inputs, build.out, ceiling)
         manifest = build.finished or run_stages(build, old, found, settings, ceiling)
-        coverage = Coverage.load(build.out)
-        for warning in filter(None, [unseen_warning(coverage), missing_warning(coverage, old.coverage)]):
-            build.progress.warn(f"Warning: {warning}")
+        announce_warnings(build, manifest, settings, old.coverage)
         return manifest

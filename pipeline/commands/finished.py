@@ -1,4 +1,4 @@
-"""What the commands that start from a finished dataset share."""
+"""What the commands that start from a finished dataset, or end with one, share."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from hotset.pipeline import policies
 from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.report.coverage import Coverage
+from hotset.pipeline.report.warnings import warnings_of
+from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.settings import DatasetSettings
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, SettingsError
@@ -37,6 +39,17 @@ def open_finished(dataset: storage.PathLike, out: storage.PathLike | None = None
     if coverage.chosen.rows != sum(table.hot_rows for table in manifest.tables):
         raise DatasetError(f"{location} is damaged: its report and manifest disagree. Run `hotset verify` on it.")
     return FinishedDataset(location, manifest, coverage, stored_settings(manifest, location))
+
+
+def announce_warnings(
+    build: Build, manifest: Manifest, settings: DatasetSettings, trained: Coverage | None = None
+) -> None:
+    """Advice is printed only where progress is. Both are drawn anew, as a dataset that is up to date may have none."""
+    warnings = warnings_of(Coverage.load(build.out), manifest, settings, trained)
+    for doubt in warnings.doubts:
+        build.progress.warn(f"Warning: {doubt}")
+    for advice in warnings.advice:
+        build.progress.note(f"Warning: {advice}")
 
 
 def check_same_schema(schema: LogSchema, old: FinishedDataset) -> None:

@@ -3,16 +3,14 @@
 from fractions import Fraction
 
 from hotset.pipeline import policies
-from hotset.pipeline.commands.finished import check_same_schema, open_finished
+from hotset.pipeline.commands.finished import announce_warnings, check_same_schema, open_finished
 from hotset.pipeline.data.histograms import Histograms
 from hotset.pipeline.data.scores import UnusedLast
 from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.logs import files, sidecars
 from hotset.pipeline.logs.files import InputFile, Paths
 from hotset.pipeline.policies import Policy
-from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
-from hotset.pipeline.report.strangers import unseen_warning
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
@@ -180,9 +178,7 @@ def preprocess(
         if build.finished:
             screen_finished(build.finished.inputs, build.out, ceiling)
         manifest = build.finished or run_stages(build, found, parent, policy, settings, ceiling)
-        # A tail is read as the lines before it are, but other files may not be.
-        if any(file.part != "train" for file in found) and (warning := unseen_warning(Coverage.load(build.out))):
-            build.progress.warn(f"Warning: {warning}")
+        announce_warnings(build, manifest, settings)
         return manifest
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hotset.pipeline import policies
-from hotset.pipeline.commands.finished import FinishedDataset, open_finished
+from hotset.pipeline.commands.finished import FinishedDataset, announce_warnings, open_finished
 from hotset.pipeline.data.samples import ShardSamples
 from hotset.pipeline.report.figures import coverage_of
 from hotset.pipeline.runtime.build import Build, start_build
@@ -23,6 +23,8 @@ from hotset.schemas.storage import PathLike
 def run_stages(build: Build, old: FinishedDataset, settings: DatasetSettings) -> Manifest:
     vocabulary = old.vocabulary
     samples = ShardSamples(old.location, old.manifest)
+    size = sum(file.bytes for file in (*old.manifest.shards, *old.manifest.vocabulary))
+    build.size_up(cells=0, scratch_bytes=0, dataset_bytes=size)
 
     build.claim()
     copy_vocabulary(build, vocabulary)
@@ -70,8 +72,6 @@ def rebudget(
         reads=[f"{old.location}/{layout.MANIFEST}"],
         overwrite=overwrite,
     ) as build:
-        if build.finished:
-            return build.finished
-        size = sum(file.bytes for file in (*old.manifest.shards, *old.manifest.vocabulary))
-        build.size_up(cells=0, scratch_bytes=0, dataset_bytes=size)
-        return run_stages(build, old, settings)
+        manifest = build.finished or run_stages(build, old, settings)
+        announce_warnings(build, manifest, settings)
+        return manifest

@@ -1,4 +1,5 @@
 """The coverage report. It runs no stage.
 
-`figures` turns the tallies of `measure` into a `Coverage`, which `page`, `summary`, `card` and `strangers` present.
+`figures` turns the tallies of `measure` into a `Coverage`, and `warnings` draws conclusions from it. `page`,
+`summary` and `card` present it.
 """

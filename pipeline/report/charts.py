@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hotset.pipeline.report.coverage import Point
+from hotset.pipeline.report.coverage import Point, Stretch
 from hotset.pipeline.units import format_bytes
 
 # The plot's area, in a picture of 420 by 250.
@@ -12,6 +12,10 @@ LEFT = 42
 RIGHT = 408
 TOP = 12
 BOTTOM = 212
+
+
+def y(share: float) -> float:
+    return round(BOTTOM - (BOTTOM - TOP) * share, 1)
 
 
 @dataclass(frozen=True)
@@ -26,11 +30,8 @@ class BudgetChart:
         span = math.log(self.most_bytes / self.least_bytes) or 1
         return round(LEFT + (RIGHT - LEFT) * math.log(size / self.least_bytes) / span, 1)
 
-    def y(self, share: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * share, 1)
-
     def place(self, point: Point) -> tuple[float, float]:
-        return self.x(point.bytes), self.y(getattr(point, self.field))
+        return self.x(point.bytes), y(getattr(point, self.field))
 
     def line(self, points: Sequence[Point]) -> str:
         return " ".join("{},{}".format(*self.place(point)) for point in points)
@@ -42,6 +43,26 @@ class BudgetChart:
         high = math.floor(math.log2(self.most_bytes))
         powers = range(low, high + 1, (high - low) // 5 + 1 if high >= low else 1)
         return [(self.x(2**power), format_bytes(2**power).replace(".0", "")) for power in powers]
+
+
+@dataclass(frozen=True)
+class LogChart:
+    """A share against the `row` of a log of so many `lines`."""
+
+    lines: int
+
+    def x(self, row: int) -> float:
+        return round(LEFT + (RIGHT - LEFT) * row / self.lines, 1)
+
+    def steps(self, stretches: Sequence[Stretch], field: str) -> str:
+        """An SVG path that is level along each stretch, and has a gap where there are no samples."""
+        path = ""
+        end_row = None
+        for stretch in stretches:
+            pen = "L" if stretch.first_row == end_row else "M"
+            path += f"{pen}{self.x(stretch.first_row)} {y(getattr(stretch, field))}H{self.x(stretch.end_row)}"
+            end_row = stretch.end_row
+        return path
 
 
 def bars(amounts: Sequence[int], slots: int, width: float, height: float) -> str:

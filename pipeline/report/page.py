@@ -24,6 +24,7 @@ def _template() -> jinja2.Template:
     environment.filters |= {
         "bytes": units.format_bytes,
         "share": units.format_share,
+        "bound": units.format_bound,
         "number": "{:,}".format,
         "file": _file_name,
     }
@@ -40,6 +41,8 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
         manifest=manifest,
         charts=charts,
         main=next(group for group in coverage.splits if group.name == coverage.split),
+        log_chart=charts.LogChart(max(split.end_row for split in manifest.splits.values())),
+        growing=[table for table in sorted(coverage.tables, key=lambda table: -(table.growth or 0)) if table.growth],
         tables=[table for table in coverage.tables if table.name in shown],
         coldest=[table for table in coldest[:10] if table.cold_samples],
         cold_lookups=[*cold_lookups[: most - 1], sum(cold_lookups[most - 1 :])] if most else [],

@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 from hotset.pipeline.report.comparison import Comparison
 from hotset.pipeline.report.coverage import Coverage, Point
-from hotset.pipeline.units import format_bytes, format_share
+from hotset.pipeline.units import format_bound, format_bytes, format_share
 from hotset.schemas import layout
 from hotset.schemas.errors import printable
 
@@ -14,20 +14,31 @@ _LISTS_SHOWN = 8
 _MOVERS_SHOWN = 10
 
 
-def headline(coverage: Coverage) -> str:
+def headline(coverage: Coverage) -> list[str]:
+    """Sentences: how much is hot, at what size, and how much could be."""
     chosen = coverage.chosen
-    samples = "training samples" if coverage.split == "train" else "samples"
+    hot = format_share(chosen.hot_samples)
+    held_out = format_share(coverage.held_out_hot_samples)
+    if coverage.is_applied:
+        shares = f"{held_out} of samples are hot, counting unseen values as cold. {hot} are in the hot shards."
+    elif coverage.held_out_hot_samples is None:
+        shares = f"{hot} of training samples are hot. No samples were held out."
+    else:
+        shares = f"{held_out} of held-out samples are hot, counting unseen values as cold."
+        shares += f" {hot} of training samples are hot."
     size = f"{chosen.rows:,} of {coverage.total_rows:,} rows, {format_bytes(chosen.bytes)}"
     if chosen.rows == coverage.total_rows:
-        return f"The budget holds every row ({size}), so 100.0% of {samples} are hot and there are no cold shards."
-    rows = format_share(chosen.rows / coverage.total_rows)
-    return f"{format_share(chosen.hot_samples)} of {samples} are hot, with {rows} of the rows ({size})."
+        return [shares, f"The budget holds every row ({size}), so there are no cold shards."]
+    sentences = [shares, f"The hot set has {format_share(chosen.rows / coverage.total_rows)} of the rows ({size})."]
+    if (best := coverage.best_possible_hot_samples) is not None:
+        sentences.append(f"No hot set of that size makes more than {format_bound(best)} of training samples hot.")
+    return sentences
 
 
 def summarize(coverage: Coverage, dataset: str) -> str:
     """What a command says when it is done."""
     samples = ", ".join(f"{group.samples:,} {group.name}" for group in coverage.splits)
-    lines = [f"Samples: {samples}.", headline(coverage)]
+    lines = [f"Samples: {samples}.", *headline(coverage)]
     if coverage.rejected_rows:
         lines.append(f"Skipped {coverage.rejected_rows:,} bad rows: see {dataset}/{layout.REJECTED}")
     if cut := [f"{count:,} in {name}" for name, count in coverage.cut_lists.items() if count]:
@@ -41,8 +52,12 @@ def gist(coverage: Coverage, dataset: str) -> str:
     budgets = {"half": coverage.half_budget, "chosen": coverage.chosen, "twice": coverage.double_budget}
     sections = [
         _table(
-            ["budget", "rows", "size", "hot samples", "hot lookups"],
-            [[name, *_point(point)] for name, point in budgets.items() if point],
+            ["budget", "rows", "size", "hot samples", "hot lookups", "best possible hot samples"],
+            [
+                [name, *_point(point), format_bound(point.best_possible_hot_samples)]
+                for name, point in budgets.items()
+                if point
+            ],
         ),
         _table(
             ["split", "samples", "hot", "hot, unseen as cold"],
@@ -53,13 +68,17 @@ def gist(coverage: Coverage, dataset: str) -> str:
         ),
     ]
     if coldest := sorted((t for t in coverage.tables if t.cold_samples), key=lambda table: table.hit_rate)[:5]:
-        rows = [[printable(t.name), f"{t.rows:,}", f"{t.hot_rows:,}", format_share(t.hit_rate)] for t in coldest]
-        sections.append(_table(["coldest tables", "rows", "hot rows", "hit rate"], rows))
+        rows = [
+            [printable(t.name), f"{t.rows:,}", f"{t.hot_rows:,}", format_share(t.hit_rate), format_share(t.growth)]
+            for t in coldest
+        ]
+        sections.append(_table(["coldest tables", "rows", "hot rows", "hit rate", "growth"], rows))
     if found := coverage.calibration:
         sections.append(
             f"FAE estimated {found.estimate:,} ± {found.margin:,} hot rows; exactly there are {found.exact:,}."
         )
-    return "\n\n".join([*sections, summarize(coverage, dataset)])
+    warnings = [f"Warning: {printable(warning)}" for warning in coverage.warnings]
+    return "\n\n".join([summarize(coverage, dataset), *sections, *warnings])
 
 
 def changes(comparison: Comparison, dataset: str, other: str) -> str:

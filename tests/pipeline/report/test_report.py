@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import html.parser
+import math
 import re
 from dataclasses import replace
 
@@ -53,6 +54,7 @@ def test_figures_match_the_shards(log, dataset):
         bins = collections.Counter(
             count.bit_length() - 1 for value, count in collections.Counter(ids).items() if value > 1
         )
+        assert table.growth == ((ids > 1) & ids.is_unique()).sum() / len(ids)
         assert list(table.rows_by_count) == [bins[n] for n in range(max(bins) + 1)]
     assert (report.half_budget.rows, report.double_budget.rows) == (report.chosen.rows // 2, report.chosen.rows * 2)
     assert (
@@ -60,6 +62,21 @@ def test_figures_match_the_shards(log, dataset):
         == sum(line.split("\t")[2].startswith("-") for line in log.read_text().splitlines())
         > 0
     )
+
+
+@pytest.mark.parametrize("holdout_by", ["tail", "random"])
+def test_the_hot_share_along_the_log(log, tmp_path, small_files, holdout_by):
+    manifest = preprocess(log, tmp_path / "out", hot_budget="40%", holdout=0.4, holdout_by=holdout_by)
+    is_hot = pl.all_horizontal(pl.col(table.name) < table.hot_rows for table in manifest.tables)
+    is_seen = pl.all_horizontal(pl.col(table.name) != 1 for table in manifest.tables)
+    along_log = Coverage.load(tmp_path / "out").along_log
+    assert [stretch.split for stretch in along_log] == ["train"] * 6 + ["validation"] * 2 + ["test"] * 2
+    assert sum(stretch.samples for stretch in along_log) == 2100
+    for stretch in along_log:
+        frame = pl.read_parquet(tmp_path / "out" / stretch.split / "*/*.parquet")
+        frame = frame.filter(pl.col("row").is_between(stretch.first_row, stretch.end_row, "left"))
+        expected = frame.select(pl.len(), hot=is_hot.mean(), seen=(is_hot & is_seen).mean()).row(0)
+        assert (stretch.samples, stretch.hot_share, stretch.hot_share_without_unseen) == pytest.approx(expected)
 
 
 class Tags(html.parser.HTMLParser):
@@ -78,13 +95,14 @@ class Tags(html.parser.HTMLParser):
 
 def test_the_page_opens_with_the_answer_and_needs_no_network(dataset):
     page, report = (dataset / "report/coverage.html").read_text(), Coverage.load(dataset)
-    shares = [
-        f"{point.hot_samples:.1%}" for point in (report.chosen, report.half_budget, report.chosen, report.double_budget)
-    ]
+    held_out = f"{(report.splits[1].hot_share_without_unseen + report.splits[2].hot_share_without_unseen) / 2:.1%}"
+    best = math.ceil(1000 * report.best_possible_hot_samples) / 1000
+    shares = [held_out, held_out, f"{report.chosen.hot_samples:.1%}", f"{best:.1%}"]
     assert re.findall(r"<(?:em|strong)>(.*?)<", page) == shares
     assert not Tags(page).attributes & {"src", "href"}
     assert "url(" not in page
-    assert all(share in gist(report, "dataset") for share in shares)
+    for text in (gist(report, "dataset"), (dataset / "README.md").read_text()):
+        assert [share for share in re.findall(r"[\d.]+%", text) if share in shares][:3] == shares[1:]
 
 
 def test_names_stay_text(lines, tmp_path):
