@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -11,38 +11,48 @@ from hotset import pipeline
 from hotset.pipeline import policies
 from hotset.pipeline.report.summary import changes, gist, summarize
 from hotset.pipeline.runtime import process
+from hotset.pipeline.settings import DEFAULT_BUDGET, DEFAULT_HOLDOUT
 from hotset.schemas.errors import HotsetError, printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+def _example(*commands: str) -> str:
+    return "\n\n".join(["Example:", *commands])
+
+
+def _option(panel: str, metavar: str, text: str, default: str | bool = True) -> Any:
+    """`default` is for a default of None: what that comes to. Rich would take `[default: ...]` in `text` for markup."""
+    return Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=default)
+
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    epilog=_example("hotset synth --rows 200000 --out demo.tsv", "hotset preprocess demo.tsv --out demo"),
+)
 
 Dataset = Annotated[str, Argument(metavar="DATASET", help="A dataset's folder or URL.")]
-Inputs = Annotated[list[str], Argument(metavar="INPUT...", help="Log files, folders, globs or URLs.")]
+Inputs = Annotated[list[str], Argument(metavar="INPUT", help="Log files, folders, globs or URLs.")]
 Out = Annotated[str, Option(metavar="FOLDER", help="Where to write.")]
-HotBudget = Annotated[
-    str | None,
-    Option(metavar="SIZE|SHARE", help="GPU memory for hot rows, such as 256MiB, or a share of all rows, such as 6.8%."),
-]
-TargetHotShare = Annotated[
-    float | None,
-    Option(metavar="SHARE", help="Instead, find the smallest budget that makes this share of samples hot."),
-]
-OnBadRow = Annotated[
-    str, Option(metavar="error|skip", help="`skip` saves bad lines, with their reasons, beside the report.")
-]
-MaxBadShare = Annotated[
-    str | None, Option(metavar="SHARE", help="Fail if `skip` would set aside more of the lines, such as 0.01.")
-]
-PadShortRows = Annotated[bool, Option("--pad-short-rows", help="Read fields that a line lacks at its end as missing.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what an earlier run wrote to --out.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Threads. [default: one for each core]")]
-Memory = Annotated[
-    str | None, Option(metavar="SIZE", help="A cap for the whole run. [default: 3/4 of the machine's or container's]")
-]
-Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
-Scratch = Annotated[
-    str | None, Option(metavar="FOLDER", help="Where to keep work in progress. [default: beside --out]")
-]
 Seed = Annotated[int, Option(metavar="N", help="Seeds what is drawn at random.")]
+
+_HOT_BUDGET = "GPU memory for hot rows' weights, or a share of all rows, such as 6.8%."
+TargetHotShare = Annotated[
+    float | None, _option("Hot set", "SHARE", "Instead, the smallest budget that makes this share of samples hot.")
+]
+
+OnBadRow = Annotated[str, _option("Bad rows", "error|skip", "`skip` saves them, with their reasons, in the report.")]
+MaxBadShare = Annotated[str | None, _option("Bad rows", "SHARE", "Fail if `skip` would set aside more, such as 0.01.")]
+PadShortRows = Annotated[
+    bool,
+    Option("--pad-short-rows", help="Fields that a line lacks at its end are missing.", rich_help_panel="Bad rows"),
+]
+
+Workers = Annotated[int | None, _option("Resources", "N", "Threads.", "one for each core")]
+Memory = Annotated[str | None, _option("Resources", "SIZE", "A cap for the whole run.", "3/4 of what there is")]
+Scheduler = Annotated[str | None, _option("Resources", "ADDRESS", "Run on this Dask scheduler's workers.")]
+Scratch = Annotated[str | None, _option("Resources", "FOLDER", "Where to keep work in progress.", "beside --out")]
 
 
 def _show_version(asked: bool) -> None:
@@ -60,7 +70,7 @@ def hotset(
     """Click logs to hot and cold Parquet shards."""
 
 
-@app.command()
+@app.command(epilog=_example("hotset preprocess train.txt --hot-budget 256MiB --out criteo"))
 def preprocess(
     context: typer.Context,
     inputs: Inputs,
@@ -68,29 +78,26 @@ def preprocess(
     schema: Annotated[
         str, Option(metavar="NAME|FILE.toml", help="criteo, criteo-encoded, avazu or your own.")
     ] = "criteo",
-    extends: Annotated[
-        str | None, Option(metavar="OLD", help="Keep every value of this dataset, and use its schema.")
-    ] = None,
-    hot_budget: HotBudget = None,
+    hot_budget: Annotated[str | None, _option("Hot set", "SIZE|SHARE", _HOT_BUDGET, DEFAULT_BUDGET)] = None,
     target_hot_share: TargetHotShare = None,
-    embedding_dim: Annotated[int, Option(metavar="N", help="A row takes 4 bytes for each dimension.")] = 16,
+    embedding_dim: Annotated[int, _option("Hot set", "N", "A row takes 4 bytes for each dimension.")] = 16,
     selection: Annotated[
-        str, Option(metavar="|".join(policies.names()), help="How hot rows are picked.")
+        str, _option("Hot set", "POLICY", f"How hot rows are picked: {', '.join(policies.names())}.")
     ] = policies.DEFAULT,
     holdout: Annotated[
         str | None,
-        Option(
-            metavar="SHARE|PATH",
-            help="A share of the input, or a file, to halve into validation and test. [default: 1/7]",
-        ),
+        _option("Splits", "SHARE|PATH", "A share, or a file, to halve into validation and test.", DEFAULT_HOLDOUT),
     ] = None,
     holdout_by: Annotated[
-        str, Option(metavar="tail|random|COLUMN", help="Which share: COLUMN holds out the latest by that kept column.")
+        str, _option("Splits", "tail|random|COLUMN", "Which share: COLUMN holds out the latest by that kept column.")
     ] = "tail",
-    validation: Annotated[list[str] | None, Option(metavar="PATH", help="The validation split's own files.")] = None,
-    test: Annotated[list[str] | None, Option(metavar="PATH", help="The test split's own files.")] = None,
-    min_count: Annotated[int, Option(metavar="N", help="Rarer values share the unseen id.")] = 1,
-    max_table_rows: Annotated[int | None, Option(metavar="N", help="So do a table's rarest, beyond N rows.")] = None,
+    validation: Annotated[list[str] | None, _option("Splits", "PATH", "The validation split's own files.")] = None,
+    test: Annotated[list[str] | None, _option("Splits", "PATH", "The test split's own files.")] = None,
+    extends: Annotated[
+        str | None, _option("Vocabulary", "OLD", "Keep every value of this dataset, and use its schema.")
+    ] = None,
+    min_count: Annotated[int, _option("Vocabulary", "N", "Rarer values share the unseen id.")] = 1,
+    max_table_rows: Annotated[int | None, _option("Vocabulary", "N", "So do a table's rarest, beyond N rows.")] = None,
     on_bad_row: OnBadRow = "error",
     max_bad_share: MaxBadShare = None,
     pad_short_rows: PadShortRows = False,
@@ -101,7 +108,7 @@ def preprocess(
     scheduler: Scheduler = None,
     scratch: Scratch = None,
 ) -> None:
-    """Turn raw logs into a dataset of hot and cold shards. The hot budget is 256MiB unless given."""
+    """Turn raw logs into a dataset of hot and cold shards."""
     context.params |= {"validation": validation or None, "test": test or None}
     source = context.get_parameter_source("schema")
     if source and source.name == "DEFAULT":
@@ -110,7 +117,7 @@ def preprocess(
     _summarize(out)
 
 
-@app.command()
+@app.command(epilog=_example("hotset report criteo", "hotset report week2 --against week1"))
 def report(
     dataset: Dataset,
     against: Annotated[
@@ -127,7 +134,7 @@ def report(
         print(changes(comparison, dataset.rstrip("/"), against.rstrip("/")))
 
 
-@app.command()
+@app.command(epilog=_example("hotset verify criteo"))
 def verify(dataset: Dataset, workers: Workers = None, memory: Memory = None) -> None:
     """Check a dataset from its files alone, and name each fault."""
     if faults := pipeline.verify(dataset, workers=workers, memory=memory, progress=True):
@@ -135,14 +142,14 @@ def verify(dataset: Dataset, workers: Workers = None, memory: Memory = None) -> 
     print(f"{printable(dataset)} is sound: checksums, ids, samples, counts and the report's figures all agree.")
 
 
-@app.command()
+@app.command(epilog=_example("hotset rebudget criteo --hot-budget 64MiB --out criteo-64MiB"))
 def rebudget(
     context: typer.Context,
     dataset: Dataset,
     out: Out,
-    hot_budget: HotBudget = None,
+    hot_budget: Annotated[str | None, _option("Hot set", "SIZE|SHARE", _HOT_BUDGET)] = None,
     target_hot_share: TargetHotShare = None,
-    embedding_dim: Annotated[int | None, Option(metavar="N", help="[default: the dataset's]")] = None,
+    embedding_dim: Annotated[int | None, _option("Hot set", "N", "Turns bytes into rows.", "the dataset's")] = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
     memory: Memory = None,
@@ -154,7 +161,7 @@ def rebudget(
     _summarize(out)
 
 
-@app.command()
+@app.command(epilog=_example("hotset apply criteo test.txt --out criteo-test"))
 def apply(
     context: typer.Context,
     dataset: Dataset,
@@ -175,7 +182,7 @@ def apply(
     _summarize(out)
 
 
-@app.command()
+@app.command(epilog=_example("hotset export criteo --format torchrec --out criteo-npy"))
 def export(
     dataset: Dataset,
     out: Out,
@@ -185,7 +192,7 @@ def export(
     print(*pipeline.export(dataset, out, format=format), sep="\n")
 
 
-@app.command()
+@app.command(epilog=_example("hotset schema clicks.csv --label clicked > schema.toml"))
 def schema(
     inputs: Inputs,
     label: Annotated[str | None, Option(metavar="NAME", help="The column that holds the label.")] = None,
@@ -194,16 +201,16 @@ def schema(
     sys.stdout.buffer.write(pipeline.schema(inputs, label=label).encode())  # TOML is UTF-8 in any locale
 
 
-@app.command()
+@app.command(epilog=_example("hotset sequences UserBehavior.csv --schema taobao --out taobao"))
 def sequences(
     context: typer.Context,
-    events: Annotated[list[str], Argument(metavar="EVENTS...", help="Logs of events: files, folders, globs or URLs.")],
+    events: Annotated[list[str], Argument(metavar="EVENTS", help="Logs of events: files, folders, globs or URLs.")],
     out: Out,
     schema: Annotated[str, Option(metavar="NAME|FILE.toml", help="taobao, or your own without a label.")] = "taobao",
-    user: Annotated[str, Option(metavar="COLUMN", help="Whose event it is.")] = "user",
-    item: Annotated[str, Option(metavar="COLUMN", help="What the event is about.")] = "item",
-    time: Annotated[str, Option(metavar="COLUMN", help="The kept column that orders a user's events.")] = "time",
-    length: Annotated[int, Option(metavar="N", help="A history holds the last N events.")] = 20,
+    user: Annotated[str, _option("Events", "COLUMN", "Whose event it is.")] = "user",
+    item: Annotated[str, _option("Events", "COLUMN", "What the event is about.")] = "item",
+    time: Annotated[str, _option("Events", "COLUMN", "The kept column that orders a user's events.")] = "time",
+    length: Annotated[int, _option("Events", "N", "A history holds the last N events.")] = 20,
     seed: Seed = 0,
     on_bad_row: OnBadRow = "error",
     max_bad_share: MaxBadShare = None,
@@ -221,7 +228,7 @@ def sequences(
     print(printable(made.preprocess_command(out)))
 
 
-@app.command()
+@app.command(epilog=_example("hotset synth --rows 200000 --out demo.tsv"))
 def synth(
     rows: Annotated[int, Option(metavar="N", help="How many lines.")],
     out: Annotated[str, Option(metavar="FILE", help="Gzipped if it ends in .gz.")],

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import typer
 
 from hotset import pipeline
 from hotset.pipeline import cli
@@ -60,6 +62,27 @@ def test_options_are_the_python_arguments(name):
         }
 
     assert defaults(getattr(cli, name)) == defaults(getattr(pipeline, name))
+
+
+@pytest.mark.parametrize("name", typer.main.get_command(cli.app).commands)
+def test_help_ends_with_examples_that_parse(name, hotset, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    status, text, _ = hotset(name, "--help")
+    examples = text.partition("Example:")[2].split("hotset ")[1:]
+    assert status == 0
+    assert examples
+    for example in examples:
+        command, *words = shlex.split(example.partition(">")[0])
+        assert command == name
+        typer.main.get_command(cli.app).commands[name].make_context(name, words)
+
+
+def test_help_shows_defaults_and_waits_for_no_heavy_library():
+    blocked = dict.fromkeys(["dask", "numba", "polars", "pyarrow", "torch"])
+    script = f"import sys; sys.modules |= {blocked}; from hotset.pipeline.cli import main; main()"
+    done = run(sys.executable, "-c", script, "preprocess", "--help", env=os.environ | {"COLUMNS": "200"})
+    assert done.returncode == 0, done.stderr
+    assert all(text in done.stdout for text in ("Hot set", "256MiB", "1/7", "one for each core"))
 
 
 @pytest.mark.slow
