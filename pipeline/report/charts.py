@@ -13,6 +13,8 @@ RIGHT = 408
 TOP = 12
 BOTTOM = 212
 
+_WIDEST_STEP = 0.15
+
 
 def y(share: float) -> float:
     return round(BOTTOM - (BOTTOM - TOP) * share, 1)
@@ -35,6 +37,16 @@ class BudgetChart:
 
     def line(self, points: Sequence[Point]) -> str:
         return " ".join("{},{}".format(*self.place(point)) for point in points)
+
+    def broken_line(self, points: Sequence[Point]) -> str:
+        """An SVG path that does not join points that are far apart, since the curve may go any way between them."""
+        path = ""
+        before = -1.0
+        for point in points:
+            share = getattr(point, self.field)
+            path += "{}{} {}h0".format("L" if share - before < _WIDEST_STEP else "M", *self.place(point))
+            before = share
+        return path
 
     @property
     def ticks(self) -> list[tuple[float, str]]:

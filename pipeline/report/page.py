@@ -8,11 +8,12 @@ import jinja2
 
 from hotset.pipeline import units
 from hotset.pipeline.report import charts
-from hotset.pipeline.report.coverage import Coverage, Group, share
+from hotset.pipeline.report.coverage import Coverage, Group, TableCoverage, share
 from hotset.schemas.manifest import Manifest
 
 MOST_TABLES = 200
 MOST_INPUTS = 60
+MOST_GROWING = 6
 MOST_COLD_LOOKUPS = 26
 
 
@@ -42,7 +43,7 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
         charts=charts,
         main=next(group for group in coverage.splits if group.name == coverage.split),
         log_chart=charts.LogChart(max(split.end_row for split in manifest.splits.values())),
-        growing=[table for table in sorted(coverage.tables, key=lambda table: -(table.growth or 0)) if table.growth],
+        growing=sorted(filter(_novelty, coverage.tables), key=_novelty, reverse=True)[:MOST_GROWING],
         tables=[table for table in coverage.tables if table.name in shown],
         coldest=[table for table in coldest[:10] if table.cold_samples],
         cold_lookups=[*cold_lookups[: most - 1], sum(cold_lookups[most - 1 :])] if most else [],
@@ -52,6 +53,10 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
         cut_lists=[(name, count) for name, count in coverage.cut_lists.items() if count][:20],
         filtered=sum(source.filtered for source in manifest.inputs),
     )
+
+
+def _novelty(table: TableCoverage) -> float:
+    return max(table.growth or 0, table.unseen_share or 0)
 
 
 def _file_name(path: str) -> str:
