@@ -67,9 +67,9 @@ def fit_with_skipping(dataset, device):
         drift._tables.on_device.uses[:-1].copy_(torch.from_numpy(uses))
         return measure(drift, **options)
 
-    def timed(loop, **options):
+    def timed(loop, *arguments, **options):
         start = time.thread_time()
-        train(loop, **options)
+        train(loop, *arguments, **options)
         busy.append(time.thread_time() - start)
 
     with (
