@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hotset.pipeline.commands.compare import compare
     from hotset.pipeline.commands.encoder import Encoder
     from hotset.pipeline.commands.export import export
+    from hotset.pipeline.commands.plan import plan
     from hotset.pipeline.commands.preprocess import preprocess
     from hotset.pipeline.commands.rebudget import rebudget
     from hotset.pipeline.commands.schema import schema
@@ -25,6 +26,7 @@ __all__ = [
     "apply",
     "compare",
     "export",
+    "plan",
     "preprocess",
     "rebudget",
     "schema",
@@ -39,6 +41,7 @@ _MODULES = {
     "apply": "commands.apply",
     "compare": "commands.compare",
     "export": "commands.export",
+    "plan": "commands.plan",
     "preprocess": "commands.preprocess",
     "rebudget": "commands.rebudget",
     "schema": "commands.schema",

@@ -1,5 +1,6 @@
 """The `hotset` command. Each option is the keyword argument of the same name in `hotset.pipeline`."""
 
+import dataclasses
 import importlib.metadata
 import sys
 from typing import Annotated, Any
@@ -9,10 +10,14 @@ from typer import Argument, Option
 
 from hotset import pipeline
 from hotset.pipeline import policies
-from hotset.pipeline.report.summary import changes, gist, summarize
+from hotset.pipeline.report.summary import changes, fitting, gist, summarize
 from hotset.pipeline.runtime import process
 from hotset.pipeline.settings import DEFAULT_BUDGET, DEFAULT_HOLDOUT
-from hotset.schemas.errors import HotsetError, printable
+from hotset.schemas.errors import HotsetError, SettingsError, printable
+from hotset.schemas.memory import OPTIMIZERS, PLACEMENTS, PRECISIONS, SKIP_MODES, Options
+from hotset.schemas.models import PRESETS
+from hotset.schemas.options import flag
+from hotset.schemas.widths import parse_widths
 
 
 def _example(*commands: str) -> str:
@@ -22,6 +27,10 @@ def _example(*commands: str) -> str:
 def _option(panel: str, metavar: str, text: str, default: str | bool = True) -> Any:
     """`default` is for a default of None: what that comes to. Rich would take `[default: ...]` in `text` for markup."""
     return Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=default)
+
+
+def _of_fit(metavar: str, text: str, default: str | bool = True) -> Any:
+    return _option("With --gpu-memory, as for hotset-train fit", metavar, text, default)
 
 
 app = typer.Typer(
@@ -110,28 +119,56 @@ def preprocess(
 ) -> None:
     """Turn raw logs into a dataset of hot and cold shards."""
     context.params |= {"validation": validation or None, "test": test or None}
-    source = context.get_parameter_source("schema")
-    if source and source.name == "DEFAULT":
+    if not _is_given(context, "schema"):
         del context.params["schema"]  # --extends has its own default
     pipeline.preprocess(**context.params, progress=True)
     _summarize(out)
 
 
-@app.command(epilog=_example("hotset report criteo", "hotset report week2 --against week1"))
+@app.command(
+    epilog=_example(
+        "hotset report criteo", "hotset report criteo --gpu-memory 24GiB", "hotset report week2 --against week1"
+    )
+)
 def report(
+    context: typer.Context,
     dataset: Dataset,
     against: Annotated[
         str | None, Option(metavar="OTHER", help="Instead, tell what changed since this dataset.")
     ] = None,
+    gpu_memory: Annotated[
+        str | None, Option(metavar="SIZE", help="Instead, find the largest hot set that trains on such a GPU.")
+    ] = None,
+    model: Annotated[str, _of_fit("NAME", f"One of {', '.join(PRESETS)}.")] = Options.model,
+    embedding_dim: Annotated[int | None, _of_fit("N", "Of every table.", "the model's")] = None,
+    bottom: Annotated[str | None, _of_fit("WIDTHS", "The bottom MLP's hidden widths, such as 512,256.")] = None,
+    top: Annotated[str | None, _of_fit("WIDTHS", "The top MLP's hidden widths.")] = None,
+    optimizer: Annotated[str, _of_fit("NAME", f"One of {', '.join(OPTIMIZERS)}.")] = Options.optimizer,
+    batch_size: Annotated[int, _of_fit("N", "Samples in a step, for each rank.")] = Options.batch_size,
+    skip: Annotated[str | None, _of_fit("MODE", f"One of {', '.join(SKIP_MODES)}.", "stale; tbsm, hybrid: off")] = None,
+    placement: Annotated[str, _of_fit("NAME", f"One of {', '.join(PLACEMENTS)}.")] = Options.placement,
+    precision: Annotated[str, _of_fit("NAME", f"One of {', '.join(PRECISIONS)}.")] = Options.precision,
+    staging_rows: Annotated[int, _of_fit("N", "Cold rows on the device at once.")] = Options.staging_rows,
+    cold_storage: Annotated[str | None, _of_fit("FOLDER", "Keep the host's rows on disk.")] = None,
+    ranks: Annotated[int, _of_fit("N", "The GPUs that torchrun is to train on.")] = Options.ranks,
     workers: Workers = None,
     memory: Memory = None,
 ) -> None:
     """Print the gist of a dataset's coverage report."""
-    if against is None:
-        print(gist(pipeline.Coverage.load(dataset), dataset.rstrip("/")))
-    else:
+    name = dataset.rstrip("/")
+    of_fit = {field.name: context.params[field.name] for field in dataclasses.fields(Options)}
+    if gpu_memory is not None and against is not None:
+        raise SettingsError("Give --against or --gpu-memory, not both.")
+    if gpu_memory is None and (given := [option for option in of_fit if _is_given(context, option)]):
+        raise SettingsError(f"{flag(given[0])} tells --gpu-memory how you train. Give that too, such as 24GiB.")
+    if gpu_memory is not None:
+        of_fit |= {"bottom": parse_widths("--bottom", bottom), "top": parse_widths("--top", top)}
+        print(fitting(pipeline.plan(dataset, gpu_memory, **of_fit), pipeline.Coverage.load(dataset), name))
+    elif against is not None:
         comparison = pipeline.compare(dataset, against, workers=workers, memory=memory, progress=True)
-        print(changes(comparison, dataset.rstrip("/"), against.rstrip("/")))
+        print(changes(comparison, name, against.rstrip("/")))
+    else:
+        print(gist(pipeline.Coverage.load(dataset), name))
 
 
 @app.command(epilog=_example("hotset verify criteo"))
@@ -238,6 +275,11 @@ def synth(
     """Generate a log in the shape of Criteo's Kaggle data."""
     pipeline.synth(out, rows=rows, seed=seed, overwrite=overwrite)
     print(f"Wrote {rows:,} generated rows to {printable(out)}")
+
+
+def _is_given(context: typer.Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name != "DEFAULT"
 
 
 def _summarize(out: str) -> None:

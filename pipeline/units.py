@@ -25,8 +25,13 @@ def format_bound(share: float | None) -> str:
     return format_share(None if share is None else math.ceil(round(share * 1000, 9)) / 1000)
 
 
+def format_floor(share: float) -> str:
+    """Rounded down, for a share that is promised."""
+    return format_share(math.floor(round(share * 1000, 9)) / 1000)
+
+
 def budget_option(size: int, *, down: bool = False) -> str:
     """A size as `--hot-budget` takes it: a whole number of some unit, rounded up by under 1%, or `down`."""
-    power = max(power for power in range(4) if not power or size >= 100 * 1024**power)
+    power = max(power for power in range(4) if size % 1024**power == 0 or size >= 100 * 1024**power)
     number = size // 1024**power if down else -(-size // 1024**power)
     return f"{number}{('B', 'KiB', 'MiB', 'GiB')[power]}"

@@ -1,5 +1,5 @@
 """The coverage report. It runs no stage.
 
-`figures` turns the tallies of `measure` into a `Coverage`, and `warnings` draws conclusions from it. `page`,
-`summary` and `card` present it.
+`figures` turns the tallies of `measure` into a `Coverage`, from which `warnings` and `plan` draw conclusions.
+`page`, `summary` and `card` present them.
 """

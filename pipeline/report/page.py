@@ -1,5 +1,6 @@
 """report/coverage.html. Long lists are cut or merged, so the page stays small; coverage.json has them whole."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +10,16 @@ import jinja2
 from hotset.pipeline import units
 from hotset.pipeline.report import charts
 from hotset.pipeline.report.coverage import Coverage, Group, TableCoverage, share
+from hotset.pipeline.report.plan import Plan, gpu_bytes_of, plan_for
+from hotset.schemas import memory
+from hotset.schemas.errors import SettingsError
 from hotset.schemas.manifest import Manifest
 
 MOST_TABLES = 200
 MOST_INPUTS = 60
 MOST_GROWING = 6
 MOST_COLD_LOOKUPS = 26
+GPU_GIB = (8, 16, 24, 40, 80)
 
 
 @functools.cache
@@ -26,6 +31,8 @@ def _template() -> jinja2.Template:
         "bytes": units.format_bytes,
         "share": units.format_share,
         "bound": units.format_bound,
+        "floor": units.format_floor,
+        "on_gpu": gpu_bytes_of,
         "number": "{:,}".format,
         "file": _file_name,
     }
@@ -37,11 +44,15 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
     shown = {table.name for table in coldest[:MOST_TABLES]}
     cold_lookups = coverage.samples_by_cold_lookups[1:]
     most = min(max((n + 1 for n, samples in enumerate(cold_lookups) if samples), default=0), MOST_COLD_LOOKUPS)
+    options = memory.Options(embedding_dim=coverage.chosen.bytes // coverage.chosen.rows // 4)
     return _template().render(
         report=coverage,
         manifest=manifest,
         charts=charts,
         main=next(group for group in coverage.splits if group.name == coverage.split),
+        options=options,
+        now=memory.of_training(manifest, options),
+        plans=_plans(manifest, coverage, options),
         log_chart=charts.LogChart(max(split.end_row for split in manifest.splits.values())),
         growing=sorted(filter(_novelty, coverage.tables), key=_novelty, reverse=True)[:MOST_GROWING],
         tables=[table for table in coverage.tables if table.name in shown],
@@ -53,6 +64,18 @@ def render_page(manifest: Manifest, coverage: Coverage) -> str:
         cut_lists=[(name, count) for name, count in coverage.cut_lists.items() if count][:20],
         filtered=sum(source.filtered for source in manifest.inputs),
     )
+
+
+def _plans(manifest: Manifest, coverage: Coverage, options: memory.Options) -> dict[int, Plan | None]:
+    """For common GPUs, by their GiB, up to the first that holds every row. None where no hot set fits."""
+    plans: dict[int, Plan | None] = {}
+    for size in GPU_GIB:
+        plans[size] = None
+        with contextlib.suppress(SettingsError):
+            plans[size] = plan = plan_for(manifest, coverage, size << 30, options)
+            if plan.hot_rows == coverage.total_rows:
+                break
+    return plans
 
 
 def _novelty(table: TableCoverage) -> float:

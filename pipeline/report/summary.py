@@ -5,7 +5,8 @@ from dataclasses import astuple
 
 from hotset.pipeline.report.comparison import Comparison
 from hotset.pipeline.report.coverage import Coverage, Point
-from hotset.pipeline.units import format_bound, format_bytes, format_share
+from hotset.pipeline.report.plan import SPARE_BYTES, Plan, gpu_bytes_of
+from hotset.pipeline.units import format_bound, format_bytes, format_floor, format_share
 from hotset.schemas import layout
 from hotset.schemas.errors import printable
 
@@ -102,6 +103,33 @@ def changes(comparison: Comparison, dataset: str, other: str) -> str:
         f"rows.\n{total.entered:,} rows entered the hot set, and {total.left:,} left it."
     )
     return "\n\n".join([sizes, movers, totals] if moved else [sizes, totals])
+
+
+def fitting(plan: Plan, coverage: Coverage, dataset: str) -> str:
+    """What `hotset report --gpu-memory` prints."""
+    both = (plan.now, plan.memory)
+    rows = [["hot rows", f"{coverage.chosen.rows:,}", f"{plan.hot_rows:,}"]]
+    for place, parts in {
+        "GPU": [{**each.device, "CUDA itself": SPARE_BYTES, "in all": gpu_bytes_of(each)} for each in both],
+        "host": [{**each.host, "in all": sum(each.host.values())} for each in both],
+        "disk": [each.disk for each in both],
+    }.items():
+        names = sorted(parts[0] | parts[1], key=lambda name: name == "in all")
+        rows += [[f"{place}: {name}", *(format_bytes(own.get(name, 0)) for own in parts)] for name in names]
+
+    gpu = format_bytes(plan.gpu_bytes)
+    samples = "training samples" if coverage.split == "train" else "samples"
+    lines = [f"This dataset {'fits' if plan.fits_now else 'does not fit'} a GPU of {gpu}."]
+    if plan.hot_rows == coverage.total_rows:
+        lines.append("There is room for every row to be hot.")
+    else:
+        lines.append(
+            f"There is room for {plan.hot_rows:,} hot rows, {format_share(plan.hot_rows / coverage.total_rows)} of "
+            f"all, which make at least {format_floor(plan.hot_samples)} of {samples} hot."
+        )
+    if plan.hot_rows != coverage.chosen.rows:
+        lines.append(printable(plan.rebudget_command(dataset)))
+    return "\n\n".join([_table(["for each rank", "this dataset", "largest that fits"], rows), "\n".join(lines)])
 
 
 def _point(point: Point) -> list[str]:
