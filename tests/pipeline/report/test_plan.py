@@ -120,7 +120,7 @@ def test_the_page_plans_for_common_gpus(dataset):
     wide = replace(report.chosen, bytes=report.chosen.rows * 4 * 1024)
     page = render_page(replace(manifest, tables=tables), replace(report, total_rows=26 * 10**7, chosen=wide))
     assert "8\xa0GiBToo small for any hot set" in Tags(page).text
-    budgets = [int(size) for size in re.findall(r"--hot-budget (\d+)MiB", page)]
+    budgets = [int(size) for size in re.findall(r"--hot-budget (\d+)MiB", Tags(page).text)]
     assert len(budgets) == 4
     assert budgets == sorted(set(budgets))
     assert budgets[-1] < 80 * 1024 / 3, "each row also has Adagrad's state and a snapshot"
