@@ -80,3 +80,11 @@ def test_verify_does_not_compare_them(tmp_path):
     path = tmp_path / "out/report/coverage.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"warnings": ["As another version words it."]}))
     assert verify(tmp_path / "out") == []
+
+
+def test_a_tables_name_stays_text_in_a_warning(tmp_path):
+    name = "&lt {{7}}"
+    (warning,) = made(tmp_path, ordinary() | {name: lambda n: f"r{n}"}).warnings
+    tags = Tags((tmp_path / "out/report/coverage.html").read_text())
+    assert name in warning
+    assert warning in tags.text
