@@ -19,6 +19,8 @@ Keys = NDArray[np.uint64]
 
 
 def from_polars(values: pl.Series) -> pa.Array:
+    if values.dtype == pl.Int128:  # Arrow has none
+        values = values.cast(pl.String)
     return values.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
 
 
@@ -42,6 +44,8 @@ def cell_at(array: pa.Array, index: int) -> str:
         return as_cell((value.cast(pa.large_binary()) if is_text(value.type) else value)[0].as_py())
     except UnicodeDecodeError as error:
         return as_cell(error.object)
+    except (ValueError, OverflowError):
+        return str(value.type)
 
 
 def text_keys(texts: pa.Array, column: LogColumn, keys: Keys, heap: NDArray[np.uint8], used: int) -> int:

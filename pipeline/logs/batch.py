@@ -142,7 +142,7 @@ class LineBatch:
         return self.capacity - self.samples - len(self.rejected)
 
     def reserve(self, size: int) -> None:
-        if self.used + size > len(self.heap):
+        if self.used + size + kernels.PADDING > len(self.heap):
             grown = np.empty(self.used + max(size, self.heap_bytes) + 2 * plain.MAX_LINE_BYTES, np.uint8)
             grown[: self.used] = self.heap[: self.used]
             self.heap = grown

@@ -42,6 +42,8 @@ def check_type(kind: pa.DataType, column: LogColumn) -> None:
     if pa.types.is_nested(kind) and (column.type or column.role == "label"):
         hint = ". To read a list, give it a `max_length`" if is_list(kind) and column.role == "categorical" else ""
         raise ValueError(f"has {kind} {where}, and hotset reads one value from each column{hint}")
+    if column.type == "timestamp" and (pa.types.is_time(kind) or pa.types.is_duration(kind) or "binary" in str(kind)):
+        raise ValueError(f"has {kind} {where}, where the schema expects times, Unix seconds or strings")
     if column.type == "hex" and is_number(kind):
         raise ValueError(
             f"has numbers {where}, where the schema expects hex strings. If it is already encoded, use "

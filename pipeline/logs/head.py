@@ -46,8 +46,8 @@ def detect_text(head: bytes, wanted: Wanted, neighbour: Form | None = None) -> F
         raise BadForm(f"has no row in its first {HEAD_BYTES:,} bytes")
 
     delimiter = schema.delimiter or _find_delimiter(list(filled.values()), wanted)
-    first = next(iter(filled.values()))
-    if jsonl.is_json(first) and (delimiter == "," or len(_cells(first, delimiter, schema)) == 1):
+    record = next(filter(jsonl.is_json, list(filled.values())[:3]), None)  # the very first may be damaged
+    if record and (delimiter == "," or len(_cells(record, delimiter, schema)) == 1):
         form = jsonl.detect(lines[: None if whole else -1], wanted)
     else:
         form = _detect_delimited(lines[: None if whole else -1], delimiter, wanted, neighbour)

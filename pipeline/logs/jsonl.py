@@ -25,6 +25,8 @@ from hotset.pipeline.values import text_buffers
 
 MAX_NESTING = 128
 
+_LINES_TRIED = 40
+_OBJECT = rb'(\xef\xbb\xbf)?\s*\{\s*".*\}\s*'
 _STRING = rb'"(?:[^"\\]|\\.)*+"'
 _LARGE_FLOAT = r"-?(\d{16,}[.eE]|\d+(\.\d+)?[eE]\+?0*(1[5-9]|[2-9]\d))"
 
@@ -32,7 +34,7 @@ _LARGE_FLOAT = r"-?(\d{16,}[.eE]|\d+(\.\d+)?[eE]\+?0*(1[5-9]|[2-9]\d))"
 def is_json(line: str) -> bool:
     """Whether a line is an object, in JSON's quotes or Python's, or an array. Their commas would pass for CSV's."""
     record = line.strip().removesuffix(",")
-    if re.fullmatch(r"""\[?\s*\{\s*["'][^"']*["']\s*:.*[\]}]""", record):
+    if re.fullmatch(r"""\[?\s*\{\s*("[^"]*"|'[^']*')\s*:.*[\]}]""", record):
         return True
     with contextlib.suppress(ValueError, RecursionError):
         return record.startswith("[") and len(json.loads(record)) > 1
@@ -41,7 +43,8 @@ def is_json(line: str) -> bool:
 
 def detect(head: Sequence[bytes], wanted: Wanted) -> Form:
     """Keys come and go, so one that the first lines lack is still looked for, under each name that the schema has."""
-    if not re.fullmatch(rb'(\xef\xbb\xbf)?\s*\{\s*".*\}\s*', next(line for line in head if line.strip()), re.DOTALL):
+    objects = (re.fullmatch(_OBJECT, line, re.DOTALL) for line in head[:_LINES_TRIED])
+    if not any(objects) or b"".join(head[:_LINES_TRIED]).lstrip().startswith(b"["):
         raise BadForm("is JSON, but not JSON Lines: each line must be one object, with its keys in double quotes")
     seen = _first_values(head, wanted)
     columns = wanted.schema.columns

@@ -27,8 +27,8 @@ def detect(location: str, schema: LogSchema) -> tuple[Form, tuple[int, ...]]:
         fields = [field for field in file.schema_arrow if not field.name.startswith(_PANDAS_INDEX)]
         form.check_width(len(fields))
         first = next(file.iter_batches(40, columns=[field.name for field in fields]), None)
-        head = [column.to_pylist() for column in first.columns] if first else []
-        lines = [[arrays.as_cell(value) for value in line] for line in zip(*head, strict=True)]
+        head = map(_cells, first.columns if first else [])
+        lines = [list(line) for line in zip(*head, strict=True)]
         header = [field.name for field in fields]
         refuse_strangers(header, lines, schema)
         found = form.match_columns(header, lines, Wanted(schema, location))
@@ -60,6 +60,13 @@ def read_parquet(location: str, layout: Form, row_groups: range, batch: LineBatc
             _append(batch, layout, {slot: part.column(name) for name, slot in wanted.items()}, part.num_rows)
             done += part.num_rows
             batch.cursor += part.num_rows
+
+
+def _cells(array: pa.Array) -> list[str]:
+    try:
+        return [arrays.as_cell(value) for value in array.to_pylist()]
+    except (ValueError, OverflowError):  # a string that is no UTF-8, or a time that Python cannot hold
+        return [arrays.cell_at(array, index) for index in range(len(array))]
 
 
 def _append(batch: LineBatch, layout: Form, columns: dict[int, pa.Array], lines: int) -> None:

@@ -92,10 +92,12 @@ def _from_column(values: Any, column: LogColumn) -> pa.Array:
 
 def _from_objects(values: list[Any], column: LogColumn) -> pa.Array:
     """Values of mixed types are spelt out, so that each is read as it would be on its own."""
-    with contextlib.suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
-        array = pa.array(values, from_pandas=True)
-        check_type(array.type, column)
-        return array
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) <= 1 or kinds == {int, float}:  # among times, Arrow would take a number for microseconds
+        with contextlib.suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
+            array = pa.array(values, from_pandas=True)
+            check_type(array.type, column)
+            return array
     cells = []
     for index, value in enumerate(values):
         try:

@@ -21,13 +21,12 @@ MAX_NESTING = 12
 MAX_OPERATORS = 200
 """Polars takes minutes to plan a sum of a thousand terms, and twice as long for each NULLIF within another."""
 
-_TOKEN = re.compile(r"""(?:\w*'(?:[^']|'')*')|"(?:[^"]|"")*"|--|/\*|(?<=[(,])\s*-\d+|\w+|\S""")
+_TOKEN = re.compile(r"""\w*'(?:[^']|'')*'|"(?:[^"]|"")*"|--|/\*|\d*\.\d+\w*|\w+|\S""")
 _OPERATOR = re.compile(r"[-+*/%|&^<>=~:]|and|or|not|when|is|in|like|between", re.IGNORECASE)
 _QUERIES = ("select", "from", "with", "values", "table")
 _OTHER_ROWS = ("over", "unnest", "columns")
 _CLOCK = re.compile(r"now|today|current_(date|time|timestamp)|local(time|timestamp)")
 _BARE_FUNCTION = re.compile(r"user|session_user|current_\w+|local(time|timestamp)", re.IGNORECASE)
-"""SQL calls these even without brackets. Where a column has such a name, it is the column that is meant."""
 _DTYPES: dict[str | None, pl.DataType] = {
     None: pl.Int64(),
     "integer": pl.Int64(),
@@ -94,8 +93,8 @@ def _inputs_of(rules: Iterable[Rule]) -> frozenset[int]:
 
 def _check(schema: LogSchema, slot: int | None, sql: str) -> Rule:
     column = None if slot is None else schema.columns[slot]
-    keywords = {c.name for c in schema.columns if _BARE_FUNCTION.fullmatch(c.name)}
-    sql = _TOKEN.sub(lambda token: f'"{token[0]}"' if token[0] in keywords else token[0], sql)
+    names = {column.name for column in schema.columns}
+    sql = _TOKEN.sub(lambda token: _as_meant(token[0], names), sql)
     tokens = _TOKEN.findall(sql)
     words = {token.strip('"').replace('""', '"') for token in tokens}
     named = {c.name: n for n, c in enumerate(schema.columns) if c.name in words and c.is_read}
@@ -112,6 +111,13 @@ def _check(schema: LogSchema, slot: int | None, sql: str) -> Rule:
     return Rule(slot, sql, frozenset(inputs))
 
 
+def _as_meant(token: str, names: set[str]) -> str:
+    """SQL takes a bare `user` for a function, and 1.0 for a decimal, by which 1.0 / 3000000 would be 0."""
+    if token in names and _BARE_FUNCTION.fullmatch(token):
+        return f'"{token}"'
+    return f"{token}e0" if re.fullmatch(r"\d*\.\d+", token) else token
+
+
 def _check_tokens(tokens: list[str], dtypes: Mapping[str, pl.DataType]) -> None:
     """This comes before Polars sees the rule, since merely to plan a subquery is to open the files that it names."""
     depths = list(itertools.accumulate((token in "([") - (token in ")]") for token in tokens))
@@ -120,7 +126,8 @@ def _check_tokens(tokens: list[str], dtypes: Mapping[str, pl.DataType]) -> None:
     cases = itertools.accumulate((token.lower() == "case") - (token.lower() == "end") for token in tokens)
     if max(depths) + max(cases) > MAX_NESTING:
         raise ValueError(f"is nested more deeply than the limit of {MAX_NESTING}")
-    if sum(bool(_OPERATOR.fullmatch(token)) for token in tokens) > MAX_OPERATORS:
+    operators = (_OPERATOR.fullmatch(token) and before != "," for before, token in itertools.pairwise(tokens))
+    if sum(map(bool, operators)) > MAX_OPERATORS:
         raise ValueError(f"has more operators than the limit of {MAX_OPERATORS}. IN takes a list of any length")
     for before, token, after in zip(["(", *tokens], tokens, [*tokens[1:], ""], strict=False):
         word = token.lower()

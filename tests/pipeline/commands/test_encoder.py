@@ -130,6 +130,19 @@ def test_rows_of_another_shape(rows, message, shop):
         Encoder.load(shop).encode(rows)
 
 
+def test_times_of_several_types_in_one_batch(tmp_path):
+    time = {"name": "time", "role": "ignore", "type": "timestamp"}
+    hour = {"name": "hour", "role": "dense", "transform": "none", "sql": "EXTRACT(HOUR FROM time)"}
+    schema = write_schema(tmp_path / "schema.toml", [{"name": "y", "role": "label"}, SHOP[1], time, hour])
+    preprocess(
+        write_log(tmp_path / "log", [{"y": 1, "item": 5, "time": 0}]), tmp_path / "out", schema=schema, holdout=0
+    )
+    noon = datetime.datetime(2024, 3, 1, 12)
+    times = [noon.date(), noon, 1709294400, "2024-03-01T14:00+02:00", pd.Timestamp(noon, tz="Asia/Tokyo"), pd.NaT]
+    encoded = Encoder.load(tmp_path / "out").encode([{"time": time} for time in times])
+    assert encoded["hour"].to_pylist() == [0, 12, 12, 12, 3, 0]
+
+
 def test_strings_with_the_same_hash_keep_their_ids(tmp_path, monkeypatch):
     columns = [{"name": "y", "role": "label"}, {"name": "item", "role": "categorical", "type": "string"}]
     log = write_log(tmp_path / "log", [{"y": 1, "item": item} for item in ("a", "b", "ab")])

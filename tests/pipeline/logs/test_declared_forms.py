@@ -190,6 +190,11 @@ def test_a_bad_json_line(line, tmp_path):
         run(tmp_path, log, LABEL, ITEM)
 
 
+def test_a_damaged_first_line_does_not_make_json_pass_for_csv(tmp_path):
+    log = '{"y": 1, "item": "ha\n{"it\'s": 0, "y": 1, "item": "hat"}\n{"y": 0, "item": "mug"}\n'
+    assert run(tmp_path, log, LABEL, ITEM, on_bad_row="skip") == [(1, "hat"), (0, "mug")]
+
+
 def test_bad_json_lines_are_set_aside(tmp_path, small_tasks):
     good = [json.dumps({"y": n % 2, "item": f"i{n}"}) for n in range(3000)]
     bad = list(BAD_JSON)[:4]

@@ -160,6 +160,13 @@ def test_a_bad_time(cell, message, tmp_path):
         run(tmp_path, f"1,a,1709294400\n0,b,{cell}\n", LABEL, ITEM, TIME)
 
 
+def test_parquet_times_that_python_cannot_hold(tmp_path):
+    log = {"y": [1], "item": ["a"], "time": pa.array([1709294400_000000001], pa.timestamp("ns"))}
+    assert run(tmp_path, log | {"end": pa.array([2**62], pa.timestamp("us"))}, LABEL, ITEM, TIME) == [(1, "a", NOON)]
+    with pytest.raises(InputError, match=r"has duration.* in the column time"):
+        run(tmp_path, log | {"time": pa.array([5], pa.duration("s"))}, LABEL, ITEM, TIME, overwrite=True)
+
+
 def test_weights(tmp_path):
     weight = 'name = "w", role = "weight"'
     assert run(tmp_path, "1,a,2.5\n0,b,\n0,c,0\n", LABEL, ITEM, weight) == [(1, "a", 2.5), (0, "b", 1), (0, "c", 0)]

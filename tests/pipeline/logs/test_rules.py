@@ -31,6 +31,8 @@ def computed(sql, kind='role = "categorical", type = "integer"'):
     [
         ("extract(hour from time)", "integer", ["7", "17"]),
         ("n IN (7, 8)", "integer", ["1", None]),
+        ("ROUND(1.0 / (n * 1000000) * 7e9)", "integer", ["1000", None]),
+        ("n * .5 IN (-1.5, 3.5) AND n < 7.5e0", "integer", ["1", None]),
         ("FLOOR(n / 2)", "integer", ["3", None]),
         ("time > TIMESTAMP '2020-01-01 00:00:00'", "integer", ["1", "0"]),
         ("time < '2024-03-01 07:15:01'", "integer", ["1", "1"]),
