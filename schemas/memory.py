@@ -70,7 +70,7 @@ class Memory:
     host: dict[str, int]
     """Of: hot rows, cold rows, skipping, feed."""
     disk: dict[str, int]
-    """The host's rows, under --cold-storage."""
+    """Under --cold-storage, of: hot rows, cold rows, spare, index."""
 
 
 def record_values(optimizer: str, dim: int) -> int:
@@ -134,7 +134,16 @@ def of_rows(
     }
     device = _taken({name: 4 * (values + 1) * rows for name, rows in on_device.items()})
     stored = _taken({name: 4 * values * rows for name, rows in on_host.items()})
-    return Memory(device, {}, stored) if cold_storage else Memory(device, stored, {})
+    if not cold_storage or not stored:
+        return Memory(device, stored, {})
+    rows = sum(on_host.values())
+    spare = spare_records(rows)
+    return Memory(device, {}, {**stored, "spare": 4 * values * spare, "index": 9 * rows + spare})
+
+
+def spare_records(rows: int) -> int:
+    """The free places in a file of rows, which let it be written in order."""
+    return rows // 4 + 1
 
 
 def _taken(parts: dict[str, int]) -> dict[str, int]:

@@ -16,13 +16,11 @@ import torch
 from torch import Tensor
 
 from hotset.trainer.errors import RunError
-from hotset.trainer.memory import recycled
+from hotset.trainer.memory import LINE_BYTES, recycled
 
 T = TypeVar("T")
 
 HOST = torch.device("cpu")
-
-_LINE_BYTES = 64
 
 
 def choose(name: str | torch.device, local_rank: int | None = None) -> torch.device:
@@ -71,8 +69,8 @@ def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     if device.type == "cuda" or 0 in shape:
         return torch.zeros(shape, dtype=dtype, device=device)
     size = math.prod(shape) * dtype.itemsize
-    memory = np.zeros(size + _LINE_BYTES, np.uint8)
-    aligned = memory[-memory.ctypes.data % _LINE_BYTES :][:size]
+    memory = np.zeros(size + LINE_BYTES, np.uint8)
+    aligned = memory[-memory.ctypes.data % LINE_BYTES :][:size]
     return torch.from_numpy(aligned).view(dtype).view(shape)
 
 

@@ -1,22 +1,26 @@
 """A dataset in; a checkpoint, a log and metrics out."""
 
 import contextlib
+import socket
 from pathlib import Path
 from typing import Any
 
-from hotset.schemas import DatasetError, SettingsError, storage
+import torch
+
+from hotset.schemas import DatasetError, Manifest, SettingsError, memory, storage
 from hotset.schemas.outputs import check_outside_datasets
 from hotset.schemas.shards import open_parquet
 from hotset.trainer import device as devices
+from hotset.trainer.embedding import room
+from hotset.trainer.embedding.ranks import Ranks, joined, launched
 from hotset.trainer.errors import RunError
 from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings
 from hotset.trainer.training import checkpoint, summary
 from hotset.trainer.training import warm_start as warm_starts
-from hotset.trainer.training.journal import Journal, claimed, require_tensorboard, unfinished_overwrite
+from hotset.trainer.training.journal import Journal, claimed, cold_folder, require_tensorboard, unfinished_overwrite
 from hotset.trainer.training.loop import Loop, start_of
 from hotset.trainer.training.patience import Patience
-from hotset.trainer.training.ranks import Ranks, joined, launched
 from hotset.trainer.training.state import TrainingState, check_resumable
 
 
@@ -61,22 +65,33 @@ def fit(
             stack.enter_context(claimed(folder, resume=resume, overwrite=overwrite))
         journal = Journal(None if ranks.rank else folder, progress=progress, tensorboard=tensorboard)
         saved = _checkpoint_to_resume(folder, start, journal) if resume else None
+        files = saved and saved.files
+        if any(theirs != files for theirs in ranks.gather(files)):
+            raise RunError(f"The ranks see different checkpoints in {folder}. It must be on shared storage.")
         if saved:
             saved.check_dataset(reader.manifest, folder)
             check_resumable(saved, folder, settings, ranks)
         warm = warm_starts.prepare(source, dataset, reader.manifest, settings) if source and not saved else None
 
-        state = TrainingState(folder, reader, settings, device, ranks, journal)
+        _require_room(reader.manifest, settings, device, ranks, journal)
+        cold = stack.enter_context(cold_folder(settings.cold_storage, reader.manifest.id_space, ranks.rank))
+        will_load = bool(saved or (warm and not warm.new_ids))
+        state = TrainingState(folder, reader, settings, device, ranks, journal, cold_folder=cold, will_load=will_load)
         patience = Patience(state, dataset)
         if saved:
             patience.resume(saved)
             state.resume(saved, journal)
         if warm:
             state.warm_start(warm)
-        if any(theirs != state.position for theirs in ranks.gather(state.position)):
-            raise RunError(f"The ranks see different checkpoints in {folder}. It must be on shared storage.")
         Loop(state, dataset, patience, journal, checkpoint_seconds).train(start, afresh=not saved)
         return summary.conclude(state, dataset, journal)
+
+
+def _require_room(manifest: Manifest, settings: Settings, device: torch.device, ranks: Ranks, journal: Journal) -> None:
+    needed = memory.of_training(manifest, settings.for_memory(ranks.size))
+    journal.say(f"{'Each rank' if ranks.size > 1 else 'The run'} needs about {room.describe(needed, device)}.")
+    room.require(needed, device, neighbours=ranks.gather(socket.gethostname()).count(socket.gethostname()))
+    ranks.gather(None)  # none may allocate while another still asks what is free
 
 
 def _training_reader(dataset: storage.PathLike, settings: Settings, ranks: Ranks) -> ShardReader:

@@ -10,10 +10,9 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
+from hotset.trainer.memory import LINE_BYTES
 
 LANES = 16
-
-_LINE_BYTES = 64
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -66,8 +65,8 @@ def dot_lanes(_: Any, target: Any, left: Any, right: Any, right_stride: Any, ter
 @compiled
 def prefetch(address: Any, size: int) -> None:
     """Ask for the cache lines of `size` bytes, so that many scattered ones are on their way at once."""
-    for line in range(address // _LINE_BYTES, (address + size - 1) // _LINE_BYTES + 1):
-        _prefetch_line(line * _LINE_BYTES)
+    for line in range(address // LINE_BYTES, (address + size - 1) // LINE_BYTES + 1):
+        _prefetch_line(line * LINE_BYTES)
 
 
 @compiled

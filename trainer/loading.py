@@ -8,10 +8,10 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from hotset.schemas import SettingsError
+from hotset.schemas.memory import WINDOW_SAMPLES
+from hotset.schemas.options import at_least
 from hotset.trainer.reader.batch import Batch
 from hotset.trainer.reader.reader import ShardReader, share_of
-from hotset.trainer.reader.window import WINDOW_SAMPLES
-from hotset.trainer.settings import at_least
 
 
 class ShardDataset(IterableDataset[Any]):

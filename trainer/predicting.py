@@ -18,14 +18,14 @@ from hotset.schemas.shards import DATA_PAGE_VERSION, as_arrow, shard_schema
 from hotset.trainer import device as devices
 from hotset.trainer.embedding.numbering import Numbering
 from hotset.trainer.embedding.optimizers import Optimizer
+from hotset.trainer.embedding.ranks import Ranks
 from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
 from hotset.trainer.models.choice import Model, build
 from hotset.trainer.models.whole import WholeModel
 from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.training import checkpoint, metrics, saved_rows
-from hotset.trainer.training.journal import writing
-from hotset.trainer.training.ranks import Ranks
+from hotset.trainer.training.journal import cold_folder, writing
 
 _MARK = {b"written_by": b"hotset-train predict"}
 _ROW_GROUP_BATCHES = 64
@@ -38,6 +38,7 @@ def predict(
     *,
     split: str = "test",
     device: str = "auto",
+    cold_storage: storage.PathLike | None = None,
 ) -> int:
     """Write a Parquet file of `row`, `probability` and any kept columns, in order of `row`. Returns its length.
 
@@ -49,7 +50,7 @@ def predict(
     reader = ShardReader(dataset, split, batch_size=metrics.batch_size_of(manifest), order="mixed", shuffle=False)
     if storage.exists(target) and not _holds_predictions(target):
         raise RunError(f"{out} exists, and holds no predictions of hotset's. Choose another --out.")
-    model, tables = _restored(run, manifest, device)
+    model, tables = _restored(run, manifest, device, cold_storage)
     kept = shard_schema([column for column in manifest.columns if column.role == "keep"])
     ours = [
         pa.field(layout.ROW, pa.int64(), nullable=False),
@@ -79,13 +80,18 @@ def predict(
 
 
 def evaluate(
-    run: storage.PathLike, dataset: storage.PathLike, *, split: str = "test", device: str = "auto"
+    run: storage.PathLike,
+    dataset: storage.PathLike,
+    *,
+    split: str = "test",
+    device: str = "auto",
+    cold_storage: storage.PathLike | None = None,
 ) -> dict[str, Any]:
     """What metrics.json holds for a split, on any labelled dataset in the run's id space."""
     manifest = ShardReader(dataset, split).manifest  # which refuses a split without samples
     if not manifest.labelled:
         raise DatasetError(f"{dataset} has no labels to evaluate against. `hotset-train predict` can score it.")
-    model, tables = _restored(run, manifest, device)
+    model, tables = _restored(run, manifest, device, cold_storage)
     return metrics.of_split(model, tables, dataset, split, Ranks())
 
 
@@ -134,15 +140,27 @@ def save_tables(run: storage.PathLike, out: storage.PathLike) -> list[Path]:
     return paths
 
 
-def _restored(run: storage.PathLike, manifest: Manifest, device: str) -> tuple[Model, Tables]:
-    """With the hot rows on the device, and the cold ones on the host."""
+def _restored(
+    run: storage.PathLike, manifest: Manifest, device: str, cold_storage: storage.PathLike | None
+) -> tuple[Model, Tables]:
+    """With the hot rows on the device, and the cold ones on the host, or in a file in `cold_storage`."""
     folder = checkpoint.local_folder(run)
     saved = checkpoint.read_index(folder)
     saved.check_dataset(manifest, folder)
     chosen = devices.choose(device)
     # SGD has no state, so the optimiser's is not loaded; and nothing is staged or updated.
     sgd = Optimizer("sgd", None, chosen)
-    tables = Tables(Numbering(manifest), saved.shape.dim, sgd, "staged", staging_rows=0, kernels="plain", device=chosen)
+    with cold_folder(cold_storage, manifest.id_space) as cold:  # once made, the file is this process's alone
+        tables = Tables(
+            Numbering(manifest),
+            saved.shape.dim,
+            sgd,
+            "staged",
+            staging_rows=0,
+            kernels="plain",
+            device=chosen,
+            folder=cold,
+        )
     model = build(saved.columns, saved.shape)
     model.load_state_dict(saved_rows.restore(folder, saved.result, saved.tables, tables)["model"])
     return model.to(chosen), tables

@@ -2,52 +2,22 @@
 
 import json
 import math
-from collections.abc import Sequence
+import os
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hotset.schemas import SettingsError, records
+from hotset.schemas import SettingsError, memory, records
+from hotset.schemas.memory import SKIP_MODES
+from hotset.schemas.models import Shape
+from hotset.schemas.options import at_least, flag, one_of
 
-PLACEMENTS = ("staged", "fae", "hybrid", "resident")
 ORDERS = ("mixed", "interleaved", "adaptive")
-SKIP_MODES = ("stale", "stale-updates", "random", "off")
 SKIP_RULES = ("weighted", "paper")
 DRIFTS = ("max", "l2")
-PRECISIONS = ("tf32", "bf16", "fp32")
 KERNELS = ("auto", "fused", "plain")
-LEARNING_RATES = {"adagrad": 0.01, "sgd": 0.3}
-_TBSM_RATES = {"adagrad": 0.05}
+LEARNING_RATES = {"adagrad": 0.01, "rowwise-adagrad": 0.01, "sgd": 0.3}
+_TBSM_RATES = {"adagrad": 0.05, "rowwise-adagrad": 0.05}
 """Its paper's. At the DLRM's rate it learns several times as slowly."""
-
-
-@dataclass(frozen=True)
-class Shape:
-    """All that makes a model besides its dataset. `bottom` and `top` are the hidden layers of those MLPs."""
-
-    dim: int
-    bottom: tuple[int, ...]
-    top: tuple[int, ...]
-    layer_norm: bool = False
-    architecture: str = "dlrm"
-
-    def options(self) -> dict[str, object]:
-        """By the names that a user knows."""
-        return {
-            "the architecture": self.architecture,
-            "--embedding-dim": self.dim,
-            "--bottom": ",".join(map(str, self.bottom)) or "''",
-            "--top": ",".join(map(str, self.top)) or "''",
-            "--layer-norm": self.layer_norm,
-        }
-
-
-PRESETS = {
-    "kaggle": Shape(16, (512, 256, 64), (512, 256)),
-    "terabyte": Shape(64, (512, 256), (512, 512, 256)),
-    "avazu": Shape(16, (512, 256, 64), (512, 256)),
-    "small": Shape(16, (64,), (64,)),
-    "tbsm": Shape(16, (), (60,), architecture="tbsm"),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,20 +70,17 @@ class Settings:
     compile: bool = False
     staging_rows: int = 1 << 19
     kernels: str = "auto"
+    cold_storage: str | None = None
 
     def __post_init__(self) -> None:
-        one_of("--model", self.model, list(PRESETS))
-        one_of("--optimizer", self.optimizer, list(LEARNING_RATES))
+        self.for_memory()  # which checks its own
         one_of("--order", self.order or ORDERS[0], ORDERS)
-        one_of("--placement", self.placement, PLACEMENTS)
-        one_of("--precision", self.precision, PRECISIONS)
         one_of("--kernels", self.kernels, KERNELS)
-        counts = ("embedding_dim", "batch_size", "epochs", "checks", "patience", "staging_rows")
-        at_least(1, **{flag(name): getattr(self, name) for name in counts})
+        at_least(1, **{flag(name): getattr(self, name) for name in ("epochs", "checks", "patience")})
         at_least(0, **{"--seed": self.seed})
         learning_rate(self.optimizer, self.lr)
-        for name in ("bottom", "top"):
-            _check_widths(flag(name), getattr(self, name))
+        if self.cold_storage is not None and self.placement == "resident":
+            raise SettingsError("--cold-storage is for rows on the host, and --placement resident keeps none there.")
         if self.layer_norm and self.shape.architecture == "tbsm":
             raise SettingsError("--layer-norm is for the DLRM. --model tbsm scales each event to length 1 itself.")
         if self.placement == "fae" and self.order == "mixed":
@@ -133,30 +100,32 @@ class Settings:
             lr=learning_rate(self.optimizer, self.lr or own_rates.get(self.optimizer)),
             order=self.order or ("adaptive" if self.placement == "fae" else "mixed"),
             skip=self.skipping,
+            cold_storage=None if self.cold_storage is None else os.fspath(self.cold_storage),
+        )
+
+    def for_memory(self, ranks: int = 1) -> memory.Options:
+        return memory.Options(
+            model=self.model,
+            embedding_dim=self.embedding_dim,
+            bottom=self.bottom,
+            top=self.top,
+            optimizer=self.optimizer,
+            batch_size=self.batch_size,
+            skip=self.skip.mode if self.skip else None,
+            placement=self.placement,
+            precision=self.precision,
+            staging_rows=self.staging_rows,
+            cold_storage=self.cold_storage is not None,
+            ranks=ranks,
         )
 
     @property
     def skipping(self) -> Skipping:
-        """`hybrid` cannot skip, and TBSM loses too much by it: see docs/tbsm.md."""
-        off = self.placement == "hybrid" or self.shape.architecture == "tbsm"
-        return self.skip or Skipping(mode="off" if off else "stale")
+        return self.skip or Skipping(mode=self.for_memory().skip_mode)
 
     @property
     def shape(self) -> Shape:
-        preset = PRESETS[self.model]
-        return replace(
-            preset,
-            dim=self.embedding_dim or preset.dim,
-            bottom=preset.bottom if self.bottom is None else tuple(self.bottom),
-            top=preset.top if self.top is None else tuple(self.top),
-            layer_norm=self.layer_norm,
-        )
-
-
-def _check_widths(name: str, widths: object) -> None:
-    fit = isinstance(widths, tuple | list) and all(isinstance(width, int) and width >= 1 for width in widths)
-    if widths is not None and not fit:
-        raise SettingsError(f"{name} is {widths!r}, but must be a tuple of widths, each at least 1.")
+        return replace(self.for_memory().shape, layer_norm=self.layer_norm)
 
 
 def as_json(settings: Settings) -> dict[str, Any]:
@@ -169,18 +138,3 @@ def learning_rate(optimizer: str, lr: float | None) -> float:
     if lr is not None and not 0 < lr < math.inf:
         raise SettingsError(f"--lr is {lr}, but must be a finite number above 0.")
     return lr or LEARNING_RATES[optimizer]
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def one_of(name: str, value: str, known: Sequence[str]) -> None:
-    if value not in known:
-        raise SettingsError(f"{name} is {value!r}, but must be one of: {', '.join(known)}.")
-
-
-def at_least(least: int, **numbers: int | None) -> None:
-    for name, number in numbers.items():
-        if number is not None and number < least:
-            raise SettingsError(f"{name} is {number}, but must be at least {least}.")

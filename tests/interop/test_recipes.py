@@ -11,7 +11,7 @@ import pytest
 from hotset.schemas import Manifest
 from hotset.trainer import ShardDataset, ShardReader, to_torchrec
 from tests.trainer.generated import WITH_LISTS, matrix, read_split, write_dataset
-from tests.trainer.reference import as_python
+from tests.trainer.reference import as_python, run_ranks
 
 PAGES = {
     "today": Path(__file__).parents[2] / "docs/recipes.md",
@@ -79,6 +79,24 @@ def test_own_model_with_skipping(follow, dataset):
 
 def test_lists(with_lists):
     assert_learnt(run_recipe("today", "Lists", with_lists)["losses"], with_lists)
+
+
+RANK = """
+import sys, torch
+from tests.interop.test_recipes import run_recipe
+names = run_recipe("today", "DistributedDataParallel", sys.argv[1])
+torch.save((names["losses"], names["embedding"].state_dict()), f"{sys.argv[2]}/{names['ranks']['rank']}")
+"""
+
+
+@pytest.mark.slow
+def test_distributed_data_parallel(dataset, tmp_path, need):
+    torch = need("torch")
+    endings = run_ranks(2, RANK, dataset, tmp_path)
+    assert [code for code, _ in endings] == [0, 0], endings
+    (losses, rows), (other_losses, other_rows) = (torch.load(tmp_path / rank) for rank in "01")
+    assert_learnt(np.mean([losses, other_losses], axis=0), dataset)
+    torch.testing.assert_close(rows, other_rows, rtol=0, atol=0)
 
 
 def test_mixed_precision(dataset):

@@ -144,9 +144,12 @@ def write_dataset(
     return folder
 
 
-def kaggle_like(parent, samples, *, scale=1.0):
-    """Kaggle's table sizes and a 256 MiB hot set, both times `scale`, with 75% hot samples. It is written once."""
-    folder = Path(parent) / f"kaggle-like-{samples}-{scale}"
+def kaggle_like(parent, samples, *, scale=1.0, hot_scale=None):
+    """Kaggle's table sizes and a 256 MiB hot set, both times `scale`, with 75% hot samples. It is written once.
+
+    `hot_scale` gives the hot set a factor of its own.
+    """
+    folder = Path(parent) / f"kaggle-like-{samples}-{scale}{f'-{hot_scale}' if hot_scale else ''}"
     if (folder / "manifest.json").exists():
         return folder
     table_rows = [rows + 2 if rows < 20_000 else max(int(rows * scale), 20_000) for rows in KAGGLE_TABLE_ROWS]
@@ -156,7 +159,7 @@ def kaggle_like(parent, samples, *, scale=1.0):
         validation=0,
         test=0,
         table_rows=table_rows,
-        hot_rows=hot_rows_within(table_rows, int((256 << 20) // 64 * scale)),
+        hot_rows=hot_rows_within(table_rows, int((256 << 20) // 64 * (hot_scale or scale))),
         dense_columns=13,
         hot_share=0.75,
         part_samples=1 << 19,

@@ -1,6 +1,7 @@
 """Plain PyTorch, to hold the trainer against; and ways to look at a run."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,22 @@ def plain_tables(embedding):
 def plain_lookup(tables, ids):
     """`tables` has one for each column."""
     return torch.stack([table(torch.from_numpy(ids[:, t])) for t, table in enumerate(tables)], dim=1)
+
+
+class RowwiseAdagrad(torch.optim.Adagrad):
+    """Adagrad, but each row of `tables` has one sum, of its gradient's mean square."""
+
+    def __init__(self, tables, others, lr):
+        super().__init__(others, lr=lr)
+        self.squares = {table: torch.zeros(len(table), 1) for table in tables}
+
+    @torch.no_grad()
+    def step(self):
+        super().step()
+        for table, squares in self.squares.items():
+            squares += table.grad.square().mean(dim=1, keepdim=True)
+            table.sub_(self.defaults["lr"] * table.grad / (squares.sqrt() + 1e-10))
+            table.grad = None
 
 
 def plain_optimizer(name, parameters, lr=None):
@@ -107,7 +124,10 @@ def train_plainly(manifest, settings, batches, world_size=1):
     tables = plain_tables(HotEmbedding(manifest, dim=settings.shape.dim, seed=settings.seed, device="cpu"))
     columns = Columns.of(manifest)
     model = build(columns, settings.shape, settings.seed)
-    optimizer = plain_optimizer(settings.optimizer, [*tables.parameters(), *model.parameters()], settings.lr)
+    if settings.optimizer == "rowwise-adagrad":
+        optimizer = RowwiseAdagrad(tables.parameters(), model.parameters(), settings.resolved().lr)
+    else:
+        optimizer = plain_optimizer(settings.optimizer, [*tables.parameters(), *model.parameters()], settings.lr)
     by_name = {table.name: rows for table, rows in zip(manifest.tables, tables, strict=True)}
     for batch in batches:
         logits = (plain_tbsm if settings.model == "tbsm" else plain_dlrm)(model, columns, by_name, batch)
@@ -178,6 +198,23 @@ def python(*arguments, **environment):
         stderr=subprocess.STDOUT,
         text=True,
     )
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def run_ranks(count, script, *arguments):
+    """Each one's exit code and output. Started by hand, since torchrun would end a rank that hangs."""
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": str(count)}
+    ranks = [python("-c", script, *arguments, RANK=str(r), LOCAL_RANK=str(r), **meeting) for r in range(count)]
+    try:
+        return [finished(rank) for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 def finished(process):

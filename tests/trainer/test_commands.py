@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import sys
 
@@ -6,6 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
+import typer
+from typer.testing import CliRunner
 
 from hotset.schemas import HotsetError, Manifest, SettingsError
 from hotset.trainer import Settings, cli, load_model, torchrec_tables
@@ -91,7 +94,7 @@ def test_predictions_carry_the_kept_columns_and_metrics_the_weights(command, lis
         ("--skip-share nan", "at least 0"),
         ("--skip-alpha 4", "only 3 id and list columns"),
         ("--kernels fast", "one of: auto, fused, plain"),
-        ("--batch-size 10000000000", "A step at --batch-size 10000000000 needs over"),
+        ("--batch-size 10000000000", "The largest part is the batch"),
         ("--model tbsm", "the dataset has no list column"),
         ("--model tbsm --layer-norm", "--layer-norm is for the DLRM"),
         ("--top 64,,8", "--top is '64,,8', but must be widths"),
@@ -182,3 +185,14 @@ def test_samples_of_no_weight_define_no_figure():
 def test_one_class_has_no_auc():
     found = summarise(np.zeros(3, np.float32), np.zeros(3, bool))
     assert (found["auc"], found["calibration"], found["accuracy"]) == (None, None, 1)
+
+
+@pytest.mark.parametrize("name", ["fit", "predict", "evaluate", "tables"])
+def test_help_names_its_values_and_ends_with_examples_that_parse(name):
+    text = CliRunner().invoke(cli.app, [name, "--help"], env={"COLUMNS": "200"}).output
+    assert not re.search(r"<(int|float)", text)
+    examples = text.partition("Example:")[2].split("hotset-train ")[1:]
+    assert examples
+    for command, *words in map(str.split, examples):
+        assert command == name
+        typer.main.get_command(cli.app).commands[name].make_context(name, words)

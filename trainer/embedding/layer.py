@@ -10,9 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from hotset.schemas import DatasetError, Manifest, layout
+from hotset.schemas import DatasetError, Manifest
+from hotset.schemas.memory import PLACEMENTS, WINDOW_SAMPLES
+from hotset.schemas.options import at_least, one_of
 from hotset.trainer import device as devices
+from hotset.trainer.embedding import averaging
 from hotset.trainer.embedding.feed import DeviceBatch, feed
+from hotset.trainer.embedding.first_rows import initialise
 from hotset.trainer.embedding.numbering import Numbering
 from hotset.trainer.embedding.optimizers import Optimizer
 from hotset.trainer.embedding.tables import Tables
@@ -20,10 +24,12 @@ from hotset.trainer.errors import RunError
 from hotset.trainer.kernels.interface import PADDING
 from hotset.trainer.reader.batch import Batch, check_lists
 from hotset.trainer.reader.ragged import IdLists
-from hotset.trainer.reader.window import WINDOW_SAMPLES, window_samples_of, windows_of
-from hotset.trainer.settings import KERNELS, PLACEMENTS, at_least, one_of
+from hotset.trainer.reader.window import window_samples_of, windows_of
+from hotset.trainer.settings import KERNELS
 
 _LOOKUPS_BEFORE_WARNING = 64
+
+_Lookup = tuple[Tensor | NDArray[np.integer], Tensor]
 
 
 class HotEmbedding(nn.Module):
@@ -34,8 +40,11 @@ class HotEmbedding(nn.Module):
 
     The layer is its own sparse optimiser, so its rows are not among `parameters()`: call `step()` after
     `backward()`, or `scaler.step(layer)` under a GradScaler. It stays on the device that it was built for. Its
-    `state_dict` has `<table>.weight` and, under Adagrad, `<table>.squares`, in order of id, and loads under any
-    placement or hot budget.
+    `state_dict` has `<table>.weight` and, under either Adagrad, `<table>.squares`, in order of id, and loads under
+    any placement or hot budget.
+
+    With a `process_group`, all its ranks build the layer alike and call `step()` together. Each keeps whole tables,
+    and applies the mean of their gradients.
     """
 
     _step_supports_amp_scaling = True  # so GradScaler always calls `step`, with `grad_scale` and `found_inf` set
@@ -52,28 +61,35 @@ class HotEmbedding(nn.Module):
         seed: int = 0,
         staging_rows: int = 1 << 19,
         kernels: str = "auto",
+        process_group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
-        super().__init__()
         one_of("placement", placement, PLACEMENTS)
         one_of("kernels", kernels, KERNELS)
         at_least(1, dim=dim, staging_rows=staging_rows)
         at_least(0, seed=seed)
-        self.dim = dim
-        self.device = devices.choose(device)
-        self._id_space = manifest.id_space
-        numbering = Numbering(manifest)
-        rule = Optimizer(optimizer, lr, self.device)
-        self._tables = Tables(numbering, dim, rule, placement, staging_rows, kernels, self.device)
+        chosen = devices.choose(device)
+        rule = Optimizer(optimizer, lr, chosen)
+        if process_group is not None:
+            averaging.require_alike(
+                process_group, id_space=manifest.id_space, dim=dim, optimizer=optimizer, lr=rule.lr, seed=seed
+            )
+            staging_rows = 0  # another rank's batch may change any cold row at any step
+        tables = Tables(Numbering(manifest), dim, rule, placement, staging_rows, kernels, chosen)
+        initialise(tables, seed)
+        self._start(tables, manifest.id_space, process_group)
+
+    def _start(self, tables: Tables, id_space: str, process_group: Any) -> None:
+        super().__init__()
+        self.dim = tables.dim
+        self.device = tables.device
+        self._tables = tables
+        self._id_space = id_space
+        self._group = process_group
+        self._has_stepped = False
         self._prefetching = False
         self._current: DeviceBatch | None = None
-        self._lookups: list[tuple[Tensor | NDArray[np.integer], Tensor]] = []
+        self._lookups: list[_Lookup] = []
         """Since the last step: slots on the device or row numbers, and the vectors that were found there."""
-        for table, first_id, rows in numbering.pieces():
-            uniform = np.random.default_rng([seed, table, first_id]).random((len(rows), dim), np.float32)
-            weights = (2 * uniform - 1) * np.float32(numbering.by_table.sizes[table] ** -0.5)
-            if first_id == 0:  # under --min-count 1 this row is never trained, and yet every new value looks it up
-                weights[layout.UNSEEN_ID] = 0
-            self._tables.copy_in(rows, torch.from_numpy(weights))
 
     @property
     def lr(self) -> float:
@@ -169,24 +185,39 @@ class HotEmbedding(nn.Module):
         """Update the rows looked up since the last step by the gradients that reached them, if those are finite."""
         lookups = [(where, vectors.grad) for where, vectors in self._lookups if vectors.grad is not None]
         self._lookups = []
-        if not lookups or getattr(self, "found_inf", False):
-            return
+        if self._group is None:
+            if not self._has_stepped:
+                averaging.warn_if_among_ranks()
+            self._has_stepped = True
+            if not lookups or getattr(self, "found_inf", False):
+                return
+        gradients = self._gradients_of(lookups)
+        rows = None
+        if self._group is not None:
+            rows, gradients = averaging.pool(self._group, _rows_of(lookups), gradients)
+        if not gradients.sum().isfinite():
+            if not hasattr(self, "found_inf"):  # a scaler expects it, though the overflow may be another rank's
+                warnings.warn(
+                    "HotEmbedding left out a step, because its gradients are not finite. Under a GradScaler, "
+                    "call scaler.step(layer) in place of layer.step(), or they are applied still scaled.",
+                    stacklevel=2,
+                )
+        elif rows is None and self._current is not None and self._current.on_device:
+            self._tables.update_slots(torch.cat([self._current.slots] * len(lookups)), gradients)
+        else:
+            self._tables.update(_rows_of(lookups) if rows is None else rows, gradients)
+
+    def _gradients_of(self, lookups: list[_Lookup]) -> Tensor:
+        """[lookups, dim], unscaled."""
+        if not lookups:
+            return torch.zeros(0, self.dim, dtype=torch.float32, device=self.device)
         gradients = torch.cat([gradient for _, gradient in lookups])
         if (scale := getattr(self, "grad_scale", None)) is not None:
             gradients /= scale.to(self.device)
         if self._tables.numbering.padded:  # a mean over an empty list gives its padding gradients that are not finite
             padding = torch.cat([torch.as_tensor(where == PADDING) for where, _ in lookups])
             gradients.masked_fill_(padding.to(self.device).unsqueeze(2), 0)
-        if not gradients.sum().isfinite():
-            warnings.warn(
-                "HotEmbedding left out a step, because its gradients are not finite. Under a GradScaler, "
-                "call scaler.step(layer) in place of layer.step(), or they are applied still scaled.",
-                stacklevel=2,
-            )
-        elif self._current is not None and self._current.on_device:
-            self._tables.update_slots(torch.cat([self._current.slots] * len(lookups)), gradients)
-        else:
-            self._tables.update(np.concatenate([where for where, _ in lookups]), gradients)
+        return gradients.flatten(0, 1)
 
     def _require_step(self) -> None:
         if any(vectors.grad is not None for _, vectors in self._lookups):
@@ -194,8 +225,8 @@ class HotEmbedding(nn.Module):
         self._lookups = []
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the rows, and no part in what this layer is in the middle of."""
-        return {**vars(self), "_prefetching": False, "_current": None, "_lookups": []}
+        """A copy has the rows, and no part in what this layer is in the middle of, nor in its process group."""
+        return {**vars(self), "_prefetching": False, "_current": None, "_lookups": [], "_group": None}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         tables = self._tables
@@ -239,6 +270,12 @@ class HotEmbedding(nn.Module):
         unexpected_keys += [key for key in state_dict if key.startswith(prefix) and key not in known]
 
 
+def _rows_of(lookups: list[_Lookup]) -> NDArray[np.int64]:
+    """Where nothing is staged, a slot is its row's number."""
+    rows = [(where.cpu().numpy() if isinstance(where, Tensor) else where).ravel() for where, _ in lookups]
+    return np.concatenate([np.empty(0, np.int64), *rows])
+
+
 def _unpadded(name: str, lists: IdLists | tuple[Tensor, Tensor], samples: int) -> IdLists:
     if not isinstance(lists, IdLists):
         padded, lengths = (torch.as_tensor(part).cpu().numpy() for part in lists)
@@ -252,3 +289,14 @@ def _unpadded(name: str, lists: IdLists | tuple[Tensor, Tensor], samples: int) -
 def tables_of(embedding: HotEmbedding) -> Tables:
     """The engine under a layer, for the rest of the trainer. It is no attribute, since those are public."""
     return embedding._tables
+
+
+def layer_over(tables: Tables, id_space: str) -> HotEmbedding:
+    """For `fit`, whose tables may be shared among ranks, lie in a file, or be about to be loaded."""
+    embedding = HotEmbedding.__new__(HotEmbedding)
+    embedding._start(tables, id_space, None)
+    return embedding
+
+
+def is_in_a_group(embedding: HotEmbedding) -> bool:
+    return embedding._group is not None

@@ -3,7 +3,7 @@
 So one lookup serves all id and list columns, and a row is hot exactly when its number is below `hot_rows`.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,12 @@ class Ranges(NamedTuple):
     hot_sizes: NDArray[np.int64]
     hot_offsets: NDArray[np.int64]
     cold_offsets: NDArray[np.int64]
+
+
+class Piece(NamedTuple):
+    table: int
+    first_id: int
+    rows: int
 
 
 class Numbering:
@@ -92,11 +98,16 @@ class Numbering:
     def of_table(self, table: int, first_id: int, end_id: int) -> NDArray[np.int64]:
         return self.of_ids(table, np.arange(first_id, end_id))
 
-    def pieces(self) -> Iterator[tuple[int, int, NDArray[np.int64]]]:
-        """All rows: each piece's table, its first id, and its row numbers."""
-        for table, size in enumerate(self.by_table.sizes.tolist()):
-            for first in range(0, size, PIECE_ROWS):
-                yield table, first, self.of_table(table, first, min(first + PIECE_ROWS, size))
+    def of_piece(self, piece: Piece) -> NDArray[np.int64]:
+        return self.of_table(piece.table, piece.first_id, piece.first_id + piece.rows)
+
+    def pieces(self) -> list[Piece]:
+        """All rows, by table and id."""
+        return [
+            Piece(table, first, min(PIECE_ROWS, size - first))
+            for table, size in enumerate(self.by_table.sizes.tolist())
+            for first in range(0, size, PIECE_ROWS)
+        ]
 
 
 @compiled

@@ -7,7 +7,7 @@ from hotset.trainer.device import HOST
 from hotset.trainer.kernels.interface import Rule
 from hotset.trainer.settings import learning_rate
 
-RULES = {"sgd": Rule.SGD, "adagrad": Rule.ADAGRAD}
+RULES = {"sgd": Rule.SGD, "adagrad": Rule.ADAGRAD, "rowwise-adagrad": Rule.ROWWISE_ADAGRAD}
 
 
 class Optimizer:
@@ -16,12 +16,7 @@ class Optimizer:
         self._lr_tensors = {
             place: torch.full((), self._lr, dtype=torch.float32, device=place) for place in (device, HOST)
         }
-        self.name = name
         self.rule = RULES[name]
-
-    def state_sizes(self, weights: int) -> dict[str, int]:
-        """The values that it keeps for a vector of so many weights, by name, in their order in a record."""
-        return {"squares": weights} if self.rule == Rule.ADAGRAD else {}
 
     @property
     def lr(self) -> float:

@@ -56,7 +56,7 @@ def pack(window: Window, tables: Tables) -> Packed:
     if len(widths) > 1:
         raise DatasetError(f"Batches that follow one another have {min(widths)} and {max(widths)} dense columns.")
     slots = tables.link.host_buffer(samples, columns.places, dtype=tables.slot_type)
-    values = tables.link.host_buffer(samples, max(widths, default=0) + len(columns.lists) + 2)
+    values = tables.link.host_buffer(samples, max(widths, default=len(columns.dense)) + len(columns.lists) + 2)
     places = np.full(window.starts[-1], -1)
     places[window.order] = np.arange(samples)
 

@@ -1,5 +1,7 @@
 """Lookups in, a slot for each distinct row out. It is a hash table, so it costs nothing for rows not in use."""
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,27 +19,51 @@ class Slots:
         """The row in each slot."""
 
     def shared_with(self, other: "Slots") -> NDArray[np.int64]:
-        """[2, rows]: the slots here, and those there, of the rows that both have."""
+        """[rows, 2]: the slots here, and those there, of the rows that both have."""
         ours = np.empty(len(other.rows), np.int64)
         _find(other.rows, self._buckets, self.rows, ours)
         theirs = np.flatnonzero(ours != _FREE)
-        return np.stack([ours[theirs], theirs])
+        return np.stack([ours[theirs], theirs], axis=1)
 
 
 @compiled
-def _first_bucket(row: np.int64, buckets: int) -> int:
-    return int(np.uint64(row) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32) & np.uint64(buckets - 1))
+def distinct_by_batch(
+    lookups: NDArray[np.integer], bounds: NDArray[np.int64], distinct: NDArray[np.int32], numbers: NDArray[np.int32]
+) -> NDArray[np.int64]:
+    """For the batches between `bounds`: their `distinct` values end to end, and each lookup's number in its batch's.
+
+    Returns the batches' bounds in `distinct`.
+    """
+    size = 2
+    for batch in range(len(bounds) - 1):
+        while size < 2 * (bounds[batch + 1] - bounds[batch]):
+            size *= 2
+    buckets = np.empty(size, np.int32)
+    starts = np.zeros(len(bounds), np.int64)
+    for batch in range(len(bounds) - 1):
+        ours = slice(bounds[batch], bounds[batch + 1])
+        buckets[:] = _FREE
+        starts[batch + 1] = starts[batch] + _assign(lookups[ours], buckets, distinct[starts[batch] :], numbers[ours])
+    return starts
+
+
+@functools.partial(compiled, inline="always")
+def _bucket_of(row: np.integer, buckets: NDArray[np.int32], rows: NDArray[np.integer]) -> np.int64:
+    """The one that has the row, or else the free one where it belongs."""
+    last = len(buckets) - 1
+    bucket = np.int64(np.uint64(row) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & last
+    while buckets[bucket] != _FREE and rows[buckets[bucket]] != row:
+        bucket = (bucket + 1) & last
+    return bucket
 
 
 @compiled
 def _assign(
-    lookups: NDArray[np.int64], buckets: NDArray[np.int32], rows: NDArray[np.int64], slots: NDArray[np.int32]
+    lookups: NDArray[np.integer], buckets: NDArray[np.int32], rows: NDArray[np.integer], slots: NDArray[np.int32]
 ) -> int:
     count = 0
     for i, row in enumerate(lookups):
-        bucket = np.int64(_first_bucket(row, len(buckets)))
-        while buckets[bucket] != _FREE and rows[buckets[bucket]] != row:
-            bucket = (bucket + 1) & (len(buckets) - 1)
+        bucket = _bucket_of(row, buckets, rows)
         if buckets[bucket] == _FREE:
             buckets[bucket] = count
             rows[count] = row
@@ -51,7 +77,4 @@ def _find(
     wanted: NDArray[np.int64], buckets: NDArray[np.int32], rows: NDArray[np.int64], slots: NDArray[np.int64]
 ) -> None:
     for i, row in enumerate(wanted):
-        bucket = np.int64(_first_bucket(row, len(buckets)))
-        while buckets[bucket] != _FREE and rows[buckets[bucket]] != row:
-            bucket = (bucket + 1) & (len(buckets) - 1)
-        slots[i] = buckets[bucket]
+        slots[i] = buckets[_bucket_of(row, buckets, rows)]

@@ -8,6 +8,9 @@
 
 At any moment the rows below `boundary` are current on the device, where a row's slot is its number, and the
 others on the host. Only `fae` moves the boundary. Staged rows are the one exception, and `staging` answers for them.
+
+With several ranks each has all of the device's rows and a share of the host's. Then `read` and `copy_out` are
+collectives: all ranks call them as often, each for rows of its choice.
 """
 
 import dataclasses
@@ -20,14 +23,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hotset.schemas import memory
 from hotset.trainer import device as devices
+from hotset.trainer.embedding import room
+from hotset.trainer.embedding.mapped import ColdFolder
 from hotset.trainer.embedding.numbering import Numbering
 from hotset.trainer.embedding.optimizers import Optimizer
+from hotset.trainer.embedding.ranks import Ranks
 from hotset.trainer.embedding.replica import Replica
 from hotset.trainer.embedding.slots import Slots
 from hotset.trainer.embedding.staging import Staging
 from hotset.trainer.embedding.store import ColdStore
-from hotset.trainer.errors import RunError
 from hotset.trainer.kernels import choice, plain
 from hotset.trainer.kernels.interface import PADDING, Kernels, Rows, look_up
 
@@ -42,6 +48,8 @@ class Tables:
         staging_rows: int,
         kernels: str,
         device: torch.device,
+        ranks: Ranks | None = None,
+        folder: ColdFolder | None = None,
     ) -> None:
         """All rows start as zeros."""
         self._arguments = (numbering, dim, optimizer, placement, staging_rows, kernels, device)
@@ -50,7 +58,9 @@ class Tables:
         self.optimizer = optimizer
         self.placement = placement
         self.device = device
-        self.fields = {"weight": dim, **optimizer.state_sizes(dim)}
+        self.ranks = ranks = ranks or Ranks()
+        squares = optimizer.rule.state_size(dim)
+        self.fields = {"weight": dim, "squares": squares} if squares else {"weight": dim}
         """What a record holds."""
         self.width = sum(self.fields.values())
         self.slot_type = torch.int32 if 2 * numbering.rows < 1 << 31 else torch.int64
@@ -59,14 +69,18 @@ class Tables:
         self.kernels = self._choose(device, tell=warnings.warn)
 
         hot = numbering.hot_rows
-        capacity = min(staging_rows, numbering.rows - hot) if placement == "staged" else 0
+        cold = numbering.rows - hot
+        room.require(memory.of_rows(hot, cold, self.width, placement, staging_rows, ranks.size, bool(folder)), device)
+        capacity = min(staging_rows, cold) if placement == "staged" else 0
         self._host_first = {"staged": hot, "resident": numbering.rows}.get(placement, 0)
         slots = hot if placement == "fae" else self._host_first + 2 * capacity
-        self._require_memory(device, slots, self.width + 1)
         self.on_device = Rows.unwatched(devices.zeros((slots, self.width), torch.float32, device))
-        self._require_memory(devices.HOST, numbering.rows - self._host_first, self.width)
-        self._on_host = ColdStore(self._host_first, numbering.rows, self.width)
-        self.staging = Staging(self.on_device.records, capacity, self._on_host, self.link) if capacity else None
+        self._on_host = ColdStore(self._host_first, numbering.rows, self.width, ranks, folder)
+        self.staging = None
+        if capacity:
+            self.staging = Staging(self.on_device.records, capacity, self._on_host, self.link, ranks.for_feed())
+        self.has_slots = placement != "hybrid" and not (placement == "staged" and cold and not capacity)
+        """Whether the feed gives a batch's lookups slots on the device."""
         self.replica = Replica(self.on_device.records, self._on_host, self.link) if placement == "fae" else None
         devices.finish(device)  # or an upload on the side stream could come before the zeros
 
@@ -114,7 +128,7 @@ class Tables:
             weights = torch.zeros(len(flat), self.dim, dtype=torch.float32, device=self.device)
         else:
             return self._fetch(flat).view(*rows.shape, self.dim)
-        if len(far):
+        if len(far) or self._on_host.is_shared:
             weights.index_copy_(0, self._upload(far), self._fetch(flat[far]))
         return weights.view(*rows.shape, self.dim)
 
@@ -134,15 +148,20 @@ class Tables:
         """The records of any rows, on the host."""
         near, far = self._split(rows)
         fetched = torch.empty(len(far), self.width, dtype=torch.float32)
-        self._settled().gather(rows[far], fetched)
+        self._settled().fetch(rows[far], fetched)
         if not len(near):
             return fetched
         records = self.on_device.records.index_select(0, self._upload(np.minimum(rows, self.boundary - 1))).cpu()
         return records.index_copy_(0, torch.from_numpy(far), fetched)
 
     def copy_in(self, rows: NDArray[np.int64], records: Tensor) -> None:
-        """Set distinct rows, none of them staged, from the host. Narrower records set the start of each."""
+        """Set distinct rows, none of them staged, from the host. Narrower records set the start of each.
+
+        Those that another rank stores are passed over.
+        """
         near, far = self._split(rows)
+        if self._on_host.is_shared:
+            far = far[self._on_host.owns(rows[far])]
         if self.replica:
             self.replica.note(rows)
         leading = self.on_device.records[:, : records.shape[1]]
@@ -165,7 +184,7 @@ class Tables:
 
     def _fetch(self, rows: NDArray[np.int64]) -> Tensor:
         weights = self.link.host_buffer(len(rows), self.dim)
-        self._settled().gather(rows, weights)
+        self._settled().fetch(rows, weights)
         return self.link.upload(weights, "host_lookups").result()
 
     def _update_on_host(self, rows: NDArray[np.int64], gradients: Tensor) -> None:
@@ -192,18 +211,6 @@ class Tables:
 
     def _upload(self, numbers: NDArray[np.integer]) -> Tensor:
         return torch.from_numpy(numbers).to(self.device)
-
-    def _require_memory(self, device: torch.device, rows: int, values: int) -> None:
-        needed = rows * values * 4
-        free = devices.free_bytes(device)
-        if free is not None and needed > free:
-            way_out = "Use --placement staged" if self.placement == "resident" else "Shrink it with `hotset rebudget`"
-            if device.type == "cpu":
-                way_out = "Lower --embedding-dim, or preprocess with --min-count or --max-table-rows"
-            raise RunError(
-                f"--placement {self.placement} puts {rows:,} rows on {device}. With their optimiser state they "
-                f"take {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free. {way_out}."
-            )
 
 
 def _some(tensor: Tensor, places: NDArray[np.int64]) -> Tensor:

@@ -57,7 +57,7 @@ def _tried(device: torch.device, rule: Rule, dim: int, columns: int | None) -> K
 
 def _try_update(kernels: Kernels, device: torch.device, rule: Rule, dim: int, columns: int) -> list[Tensor]:
     draw = functools.partial(_draw, torch.Generator().manual_seed(0), device)
-    records = draw(_ROWS, dim if rule == Rule.SGD else 2 * dim).abs()
+    records = draw(_ROWS, dim + rule.state_size(dim)).abs()
     watched = torch.arange(_ROWS - 2, device=device)
     rows = Rows(records, records.new_zeros(_ROWS, dtype=torch.int32), uses=watched.int(), frozen=watched == 1)
     slots = torch.arange(3 * _ROWS, dtype=torch.int32, device=device) % _ROWS + PADDING
@@ -71,7 +71,7 @@ def _try_model(kernels: Kernels, device: torch.device, rule: Rule, dim: int, col
     linear.weight = nn.Parameter(draw(dim, 3))
     linear.bias = nn.Parameter(draw(dim))
     slots = torch.arange(_SAMPLES * columns, dtype=torch.int32, device=device).view(_SAMPLES, columns) % _ROWS
-    lookups = Lookups.of(draw(_ROWS, dim if rule == Rule.SGD else 2 * dim), slots, dim)
+    lookups = Lookups.of(draw(_ROWS, dim + rule.state_size(dim)), slots, dim)
     with torch.enable_grad():
         outputs = kernels.interact(kernels.mlp(nn.Sequential(linear, nn.ReLU()), draw(_SAMPLES, 3)), lookups)
     gradients = torch.autograd.grad(outputs, [lookups.vectors_btd, *linear.parameters()], draw(*outputs.shape))

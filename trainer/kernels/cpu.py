@@ -27,6 +27,8 @@ _TILE = intrinsics.LANES
 _VECTOR_BYTES = 4 * _TILE
 _BIAS_SAMPLES = 64
 _AHEAD_ROWS = 8
+_ADAGRAD = Rule.ADAGRAD.value
+_ROWWISE_ADAGRAD = Rule.ROWWISE_ADAGRAD.value
 _LEAST_SHARE = 1 << 14
 """A thread with fewer values than this would not earn its waking."""
 
@@ -53,13 +55,18 @@ def relu_backward(of_outputs: Tensor, outputs: Tensor, of_sums: Tensor, of_bias:
 
 
 def descend(rule: Rule, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
-    arguments = (rule == Rule.ADAGRAD, weights, state, gradients, np.float32(lr.item()))
+    arguments = (rule != Rule.SGD, weights, state, gradients, np.float32(lr.item()))
     _run(_descend, _descend_on_all, weights.numel(), *arguments)
 
 
 def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor) -> None:
     arguments = (rows.records, rows.claims, rows.uses, rows.frozen, slots_n, gradients_nd, np.float32(lr.item()))
-    _run(_update_rows, _update_rows_on_all, gradients_nd.numel(), rule == Rule.ADAGRAD, *arguments)
+    _run(_update_rows, _update_rows_on_all, gradients_nd.numel(), rule.value, *arguments)
+
+
+def sum_rows(rows: Rows, slots_n: Tensor, numbers_n: Tensor, gradients_nd: Tensor, totals: Tensor) -> None:
+    tensors = (rows.uses, rows.frozen, slots_n, numbers_n, gradients_nd, totals.zero_())
+    _sum_rows(*(tensor.numpy() for tensor in tensors))
 
 
 def renew_snapshot(rows: Rows, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
@@ -208,7 +215,7 @@ def _descend(
 def _update_rows(
     share: int,
     shares: int,
-    adagrad: bool,
+    rule: int,
     records: Floats,
     claims: NDArray[np.int32],
     uses: NDArray[np.int32],
@@ -246,7 +253,40 @@ def _update_rows(
         later = distinct[min(place + _AHEAD_ROWS, count - 1)]
         intrinsics.prefetch_row(records, later)
         record = records[distinct[place]]
-        _step(adagrad, record[:dim], record[dim:], totals[place], lr)
+        if rule == _ROWWISE_ADAGRAD:
+            _step_whole_row(record, totals[place], lr)
+        else:
+            _step(rule == _ADAGRAD, record[:dim], record[dim:], totals[place], lr)
+
+
+@compiled
+def _step_whole_row(record: Floats, gradient: Floats, lr: np.float32) -> None:
+    dim = len(gradient)
+    squares = np.float32(0)
+    for d in range(dim):
+        squares += gradient[d] * gradient[d]
+    record[dim] += squares / np.float32(dim)
+    rate = lr / (np.sqrt(record[dim]) + np.float32(EPSILON))
+    for d in range(dim):
+        record[d] -= rate * gradient[d]
+
+
+@compiled
+def _sum_rows(
+    uses: NDArray[np.int32], frozen: NDArray[np.bool_], slots: Slots, numbers: Slots, gradients: Floats, totals: Floats
+) -> None:
+    for lookup, row in enumerate(slots):
+        if row == PADDING:
+            continue
+        gradient = gradients[lookup]
+        if row < len(uses) - 1:
+            intrinsics.prefetch_row(uses, slots[min(lookup + 2 * _AHEAD_ROWS, len(slots) - 1)])
+            uses[row] += gradient.any()
+            if frozen[row]:
+                continue
+        total = totals[numbers[lookup]]
+        for d in range(len(gradient)):
+            total[d] += gradient[d]
 
 
 @compiled

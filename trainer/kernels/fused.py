@@ -19,6 +19,7 @@ def kernels_of(backend: ModuleType) -> Kernels:
         loss_gradient=backend.loss_gradient,
         descend=backend.descend,
         update_rows=backend.update_rows,
+        sum_rows=backend.sum_rows,
         renew_snapshot=backend.renew_snapshot,
     )
 

@@ -18,9 +18,11 @@ _BIAS_SAMPLES = tl.constexpr(256)
 _BIAS_COLUMNS = tl.constexpr(16)
 _EPSILON = tl.constexpr(EPSILON)
 _PADDING = tl.constexpr(PADDING)
-_ADAGRAD = tl.constexpr(Rule.ADAGRAD.value)
+_SGD = tl.constexpr(Rule.SGD.value)
+_ROWWISE_ADAGRAD = tl.constexpr(Rule.ROWWISE_ADAGRAD.value)
 
 renew_snapshot = plain.renew_snapshot  # no part of the step, so its launches do not matter
+sum_rows = plain.sum_rows  # only with several ranks, where the exchange costs far more than these launches
 
 
 def interact(first_bd: Tensor, records: Tensor, slots_bt: Tensor, outputs: Tensor) -> None:
@@ -213,7 +215,7 @@ def _loss_gradient(
 def _step(
     weights: tl.tensor, state: tl.tensor, gradient: tl.tensor, lr: tl.tensor, mask: tl.tensor, rule: tl.constexpr
 ) -> None:
-    if rule == _ADAGRAD:
+    if rule != _SGD:
         squares = tl.load(state, mask=mask, other=0.0) + gradient * gradient
         tl.store(state, squares, mask=mask)
         gradient = gradient / (tl.sqrt_rn(squares) + _EPSILON)
@@ -298,9 +300,24 @@ def _apply(
 ) -> None:
     lookup, inside, slot = _lookups(slots, lookups, block)
     won = tl.load(claims + slot, mask=inside, other=-1) == lookup
+    if rule == _ROWWISE_ADAGRAD:
+        squares = tl.zeros((block,), tl.float32)
+        for start in range(0, dim, dim_block):
+            d = start + tl.arange(0, dim_block)
+            mask = won[:, None] & (d < dim)[None, :]
+            total = tl.load(totals + lookup[:, None] * dim + d[None, :], mask=mask, other=0.0)
+            squares += tl.sum(total * total, axis=1)
+        state = records + slot * width + dim
+        squares = squares / dim + tl.load(state, mask=won, other=0.0)
+        tl.debug_barrier()  # several threads may read one row's state, and none may find the new value
+        tl.store(state, squares, mask=won)
+        divisor = tl.sqrt_rn(squares) + _EPSILON
     for start in range(0, dim, dim_block):
         d = start + tl.arange(0, dim_block)
         mask = won[:, None] & (d < dim)[None, :]
         total = tl.load(totals + lookup[:, None] * dim + d[None, :], mask=mask, other=0.0)
         weights = records + slot[:, None] * width + d[None, :]
-        _step(weights, weights + dim, total, lr, mask, rule)
+        if rule == _ROWWISE_ADAGRAD:
+            _step(weights, weights, total / divisor[:, None], lr, mask, _SGD)
+        else:
+            _step(weights, weights + dim, total, lr, mask, rule)

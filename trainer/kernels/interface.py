@@ -22,6 +22,12 @@ class Rule(enum.IntEnum):
 
     SGD = 0
     ADAGRAD = 1
+    ROWWISE_ADAGRAD = 2
+    """One sum for a whole row, of its gradient's mean square. Weights that are in no row get ADAGRAD."""
+
+    def state_size(self, dim: int) -> int:
+        """The values that it keeps for a row."""
+        return {Rule.SGD: 0, Rule.ADAGRAD: dim, Rule.ROWWISE_ADAGRAD: 1}[self]
 
 
 @dataclass(frozen=True)
@@ -79,4 +85,5 @@ class Kernels:
     loss_gradient: Callable[[Tensor, Tensor, Tensor, float, Tensor], Tensor]
     descend: Callable[[Rule, Tensor, Tensor, Tensor, Tensor], None]
     update_rows: Callable[[Rule, Rows, Tensor, Tensor, Tensor], None]
+    sum_rows: Callable[[Rows, Tensor, Tensor, Tensor, Tensor], None]
     renew_snapshot: Callable[[Rows, Tensor, bool, Tensor], None]

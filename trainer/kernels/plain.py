@@ -55,7 +55,7 @@ def loss_gradient(logits_b: Tensor, labels_b: Tensor, weights_b: Tensor, scale: 
 
 def descend(rule: Rule, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
     """One step in place. A zero gradient changes nothing."""
-    if rule == Rule.ADAGRAD:
+    if rule != Rule.SGD:
         state.addcmul_(gradients, gradients)
         gradients = gradients / state.sqrt().add_(EPSILON)
     weights.addcmul_(gradients, lr, value=-1)
@@ -70,20 +70,36 @@ def watch(rows: Rows, slots_n: Tensor, gradients_nd: Tensor) -> Tensor:
     return gradients_nd.masked_fill(rows.frozen.index_select(0, watched).unsqueeze(1), 0)
 
 
+def _watched(rows: Rows, slots_n: Tensor, gradients_nd: Tensor) -> tuple[Tensor, Tensor]:
+    """To leave padding out would change the shapes. So it gives the first row a gradient of zero, which is no use."""
+    gradients_nd = torch.where((slots_n == PADDING).unsqueeze(1), 0.0, gradients_nd)
+    slots_n = slots_n.long().clamp(min=0)
+    return slots_n, watch(rows, slots_n, gradients_nd)
+
+
+def sum_rows(rows: Rows, slots_n: Tensor, numbers_n: Tensor, gradients_nd: Tensor, totals: Tensor) -> None:
+    """`watch`, and set each of `totals` to the sum of the gradients that have its number."""
+    _, gradients_nd = _watched(rows, slots_n, gradients_nd)
+    totals.zero_().index_add_(0, numbers_n, gradients_nd)
+
+
 def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor) -> None:
     """`watch`, and `descend` on each row that was looked up."""
     dim = gradients_nd.shape[1]
-    # To leave padding out would change the shapes. So it gives the first row a gradient of zero, which is no use of it.
-    gradients_nd = torch.where((slots_n == PADDING).unsqueeze(1), 0.0, gradients_nd)
-    slots_n = slots_n.long().clamp(min=0)
-    gradients_nd = watch(rows, slots_n, gradients_nd)
+    slots_n, gradients_nd = _watched(rows, slots_n, gradients_nd)
     # Of a row's lookups one wins the claim, whichever, and collects the gradients of all.
     rows.claims.index_copy_(0, slots_n, torch.arange(len(slots_n), dtype=torch.int32, device=slots_n.device))
     winners = rows.claims.index_select(0, slots_n)
     totals = torch.zeros_like(gradients_nd).index_add_(0, winners, gradients_nd).index_select(0, winners)
     # Each lookup of a row now computes the same record, so their writes may come in any order.
     records = rows.records.index_select(0, slots_n)
-    descend(rule, records[:, :dim], records[:, dim:], totals, lr)
+    weights = records[:, :dim]
+    state = records[:, dim:]
+    if rule == Rule.ROWWISE_ADAGRAD:
+        state.add_(totals.square().mean(dim=1, keepdim=True))
+        weights.addcmul_(totals / state.sqrt().add_(EPSILON), lr, value=-1)
+    else:
+        descend(rule, weights, state, totals, lr)
     rows.records.index_copy_(0, slots_n, records)
 
 
@@ -104,5 +120,6 @@ KERNELS = Kernels(
     loss_gradient=loss_gradient,
     descend=descend,
     update_rows=update_rows,
+    sum_rows=sum_rows,
     renew_snapshot=renew_snapshot,
 )

@@ -2,10 +2,10 @@
 
 import torch
 
+from hotset.schemas.models import Shape
 from hotset.trainer.models.dlrm import DLRM
 from hotset.trainer.models.tbsm import TBSM
 from hotset.trainer.reader.columns import Columns
-from hotset.trainer.settings import Shape
 
 Model = DLRM | TBSM
 

@@ -6,11 +6,11 @@ Shapes: b samples, c dense columns, t places for lookups, l lists, d the embeddi
 import torch
 from torch import Tensor, nn
 
+from hotset.schemas.models import Shape, pairs_of
 from hotset.trainer.kernels import plain
 from hotset.trainer.kernels.interface import Kernels, Lookups
-from hotset.trainer.models.layers import initialise, mlp, pairs_of
+from hotset.trainer.models.layers import initialise, mlp
 from hotset.trainer.reader.columns import Columns
-from hotset.trainer.settings import Shape
 
 
 class DLRM(nn.Module):
@@ -24,8 +24,6 @@ class DLRM(nn.Module):
         self.bottom = mlp([len(columns.dense), *shape.bottom, shape.dim]) if columns.dense else None
         self.norm = nn.LayerNorm(shape.dim) if shape.layer_norm else None
         self.top = mlp([shape.dim + pairs, *shape.top], outputs=1)
-        self.step_values = sum(shape.bottom) + sum(shape.top) + 2 * pairs + columns.places * shape.dim
-        """The least that a step holds for a sample: the layers' outputs, and the gradients of pairs and lookups."""
         initialise(self)
 
     def forward(

@@ -21,8 +21,3 @@ def initialise(model: nn.Module) -> None:
         if isinstance(layer, nn.Linear):
             nn.init.xavier_normal_(layer.weight)
             nn.init.zeros_(layer.bias)
-
-
-def pairs_of(vectors: int) -> int:
-    """Among so many looked-up vectors and a bottom MLP's output."""
-    return vectors * (vectors + 1) // 2

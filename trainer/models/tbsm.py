@@ -12,14 +12,11 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from hotset.schemas import SettingsError
+from hotset.schemas.models import EVENT_WIDTH, Shape, pairs_of
 from hotset.trainer.kernels import plain
 from hotset.trainer.kernels.interface import Kernels, Lookups
-from hotset.trainer.models.layers import initialise, mlp, pairs_of
+from hotset.trainer.models.layers import initialise, mlp
 from hotset.trainer.reader.columns import Columns
-from hotset.trainer.settings import Shape
-
-_WIDTH = 15
-"""The paper's n, and the width of its hidden layers."""
 
 
 class TBSM(nn.Module):
@@ -35,12 +32,10 @@ class TBSM(nn.Module):
         vectors = len(self._targets) + len(self._others)
         features = shape.dim + pairs_of(vectors) + len(self._targets) * shape.dim
         self.bottom = mlp([1 + len(columns.dense), *shape.bottom, shape.dim])
-        self.event = mlp([features, _WIDTH], outputs=_WIDTH)
-        self.metric = nn.Parameter(torch.eye(_WIDTH))
-        self.attention = mlp([history, _WIDTH, _WIDTH], outputs=history)
-        self.top = mlp([2 * _WIDTH, *shape.top], outputs=1)
-        self.step_values = (history + 1) * (sum(shape.bottom) + features + vectors * shape.dim) + sum(shape.top)
-        """The least that a step holds for a sample."""
+        self.event = mlp([features, EVENT_WIDTH], outputs=EVENT_WIDTH)
+        self.metric = nn.Parameter(torch.eye(EVENT_WIDTH))
+        self.attention = mlp([history, EVENT_WIDTH, EVENT_WIDTH], outputs=history)
+        self.top = mlp([2 * EVENT_WIDTH, *shape.top], outputs=1)
         initialise(self)
 
     def forward(
@@ -69,7 +64,7 @@ class TBSM(nn.Module):
         bottom = kernels.mlp(self.bottom, torch.cat(dense, dim=2).flatten(0, 1))
         features = torch.cat([kernels.interact(bottom, vectors), vectors[:, : len(own)].flatten(1)], dim=1)
         # An event whose ReLUs are all off starts as zeros, and the usual `eps` would give it a gradient of 1e12.
-        return normalize(kernels.mlp(self.event, features).float(), dim=1, eps=1e-3).view(-1, events, _WIDTH)
+        return normalize(kernels.mlp(self.event, features).float(), dim=1, eps=1e-3).view(-1, events, EVENT_WIDTH)
 
 
 def targets_of(columns: Columns) -> list[int]:

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from hotset.schemas import DatasetError, Manifest, SettingsError, storage
+from hotset.schemas.memory import SHUFFLE_SAMPLES, WINDOW_SAMPLES
+from hotset.schemas.options import at_least, one_of
 from hotset.trainer import threads as host_threads
 from hotset.trainer.reader.batch import Batch
 from hotset.trainer.reader.blocks import Decoder
 from hotset.trainer.reader.share import Share
-from hotset.trainer.reader.window import WINDOW_SAMPLES, Window, Windowed
-from hotset.trainer.settings import at_least, one_of
+from hotset.trainer.reader.window import Window, Windowed
 
 _STATE_VERSION = 1
 _KINDS = {"interleaved": ("hot", "cold"), "mixed": ("mixed",)}
@@ -48,7 +49,7 @@ class ShardReader:
         world_size: int = 1,
         order: str = "interleaved",
         shuffle: bool = True,
-        shuffle_samples: int = 1 << 19,
+        shuffle_samples: int = SHUFFLE_SAMPLES,
         threads: int | None = None,
         drop_last: bool = False,
         kept: bool = True,

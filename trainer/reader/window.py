@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from hotset.schemas.memory import WINDOW_PLACES, WINDOW_SAMPLES
 from hotset.trainer import threads
 from hotset.trainer.reader.batch import Batch, check_shapes, concatenate, take
 from hotset.trainer.reader.columns import Columns
@@ -27,12 +28,10 @@ from hotset.trainer.reader.ragged import bounds_of
 
 T = TypeVar("T")
 
-WINDOW_SAMPLES = 1 << 17
-
 
 def window_samples_of(columns: Columns) -> int:
     """The most that a window should hold once its lists are padded."""
-    return columns.samples_within(WINDOW_SAMPLES, places_each=64)
+    return columns.samples_within(WINDOW_SAMPLES, places_each=WINDOW_PLACES)
 
 
 def tell_nobody(step: int) -> None:

@@ -65,6 +65,20 @@ def decide(window: Window, numbering: Numbering, odds: Odds, seed: int, toss: in
 
 
 @compiled
+def count_by_batch(fates: NDArray[np.uint8], bounds: NDArray[np.int64]) -> NDArray[np.int64]:
+    """[batches, fates]: how many samples have each."""
+    counts = np.zeros((len(bounds) - 1, DROPPED_CLICK + 1), np.int64)
+    for batch in range(len(counts)):
+        ours = fates[bounds[batch] : bounds[batch + 1]]
+        for fate in range(counts.shape[1]):  # a pass for each vectorises, where one for all would not
+            count = 0
+            for i in range(len(ours)):
+                count += ours[i] == fate
+            counts[batch, fate] = count
+    return counts
+
+
+@compiled
 def _decide(
     ids: NDArray[np.integer],
     list_starts: NDArray[np.int64],

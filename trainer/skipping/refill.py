@@ -2,6 +2,9 @@
 
 The survivors of each kind of batch queue up, and leave `batch_size` at a time. A batch without a hot sample
 passes as it is. So the batches that come out are the same for any size of window.
+
+With several ranks, a batch leaves on all as soon as one has a full one, and the others give what they have. So they
+take the same steps, no sample changes ranks, and no queue grows.
 """
 
 import dataclasses
@@ -10,32 +13,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
+from hotset.trainer.embedding.ranks import Ranks
+from hotset.trainer.memory import recycled
 from hotset.trainer.reader.batch import Batch
 from hotset.trainer.reader.ragged import bounds_of
 from hotset.trainer.reader.window import Window, join
-from hotset.trainer.skipping.fates import COLD, DROPPED
+from hotset.trainer.skipping.fates import COLD, DROPPED, KEPT
 
 
 class Refill:
-    def __init__(self, batch_size: int) -> None:
+    def __init__(self, batch_size: int, ranks: Ranks) -> None:
         self._batch_size = batch_size
+        self._rank = ranks.rank
         self._waiting: dict[bool, Batch] = {}
-        """By `is_hot`: survivors that have not filled a batch yet."""
+        """By `is_hot`: survivors that have not filled a batch yet. It may be empty if another rank's is not."""
+        self._queued = np.zeros((2, ranks.size), np.int64)
+        """How many those are, on each rank."""
 
-    def regroup(self, window: Window, fates: NDArray[np.uint8]) -> Window:
-        """`fates` has an entry for each of the window's `order`."""
+    def regroup(self, window: Window, fates: NDArray[np.uint8], counts: NDArray[np.int64]) -> Window:
+        """`fates` has an entry for each of the window's `order`, and `counts` is [ranks, batches, fates]."""
         waiting = [self._waiting.get(is_hot) for is_hot in (False, True)]
-        queued = np.array([len(batch or ()) for batch in waiting])
+        ends = self._queued[:, self._rank].copy()
         extended = dataclasses.replace(window, parts=[*filter(None, waiting), *window.parts])
-        queues = np.empty((2, min(self._batch_size, int(extended.starts[-1]) + 1)), np.int64)
-        queues[0, : queued[0]] = np.arange(queued[0])
-        queues[1, : queued[1]] = np.arange(queued[1]) + queued[0]
-        samples = window.order + queued.sum()
-        order, sizes, sources = _regroup(samples, window.bounds, window.hot, fates, queues, queued)
+        queues = recycled((2, int(ends.sum()) + len(window.order) + 1), np.int64)
+        queues[0, : ends[0]] = np.arange(ends[0])
+        queues[1, : ends[1]] = np.arange(ends[1]) + ends[0]
+        samples = window.order + ends.sum()
+        order, sizes, sources = _regroup(
+            samples, window.bounds, window.hot, fates, counts, queues, ends, self._queued, self._rank, self._batch_size
+        )
         self._waiting = {
-            is_hot: extended.gather(queue[:count], is_hot)
-            for is_hot, queue, count in zip((False, True), queues, queued, strict=True)
-            if count
+            is_hot: extended.gather(queue[end - queued[self._rank] : end], is_hot)
+            for is_hot, queue, end, queued in zip((False, True), queues, ends, self._queued, strict=True)
+            if queued.any()
         }
         steps = window.steps[np.append(sources, len(window))]
         return dataclasses.replace(extended, order=order, bounds=bounds_of(sizes), hot=window.hot[sources], steps=steps)
@@ -54,32 +64,42 @@ def _regroup(
     bounds: NDArray[np.int64],
     hot: NDArray[np.bool_],
     fates: NDArray[np.uint8],
+    counts: NDArray[np.int64],
     queues: NDArray[np.int64],
+    ends: NDArray[np.int64],
     queued: NDArray[np.int64],
+    rank: int,
+    batch_size: int,
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]:
-    """The new order; and for each new batch its size, and the old batch that completed it."""
-    order = np.empty(len(samples) + queued.sum(), np.int64)
+    """The new order; and for each new batch its size, and the old batch that completed it.
+
+    Survivors join a queue at its entry of `ends`, and the last `queued` before that have not left yet.
+    """
+    order = np.empty(len(samples) + ends.sum(), np.int64)
     sizes = [0] * 0
     sources = [0] * 0
-    end = 0
+    filled = 0
     for source in range(len(hot)):
         ours = slice(bounds[source], bounds[source + 1])
-        if np.all(fates[ours] == COLD):
+        if not counts[:, source, COLD + 1 :].any():
             sizes.append(len(samples[ours]))
             sources.append(source)
-            order[end : end + sizes[-1]] = samples[ours]
-            end += sizes[-1]
+            order[filled : filled + sizes[-1]] = samples[ours]
+            filled += sizes[-1]
             continue
-        queue = queues[int(hot[source])]
-        count = queued[int(hot[source])]
+        kind = int(hot[source])
+        queue = queues[kind]
+        end = ends[kind]
         for i in range(bounds[source], bounds[source + 1]):
-            queue[count] = samples[i]
-            count += fates[i] < DROPPED
-            if count == len(queue):
-                sizes.append(count)
-                sources.append(source)
-                order[end : end + count] = queue
-                end += count
-                count = 0
-        queued[int(hot[source])] = count
-    return order[:end], np.array(sizes), np.array(sources)
+            queue[end] = samples[i]
+            end += fates[i] < DROPPED
+        ends[kind] = end
+        queued[kind] += counts[:, source, COLD] + counts[:, source, KEPT]
+        while queued[kind].max() >= batch_size:
+            first = end - queued[kind, rank]
+            sizes.append(min(queued[kind, rank], batch_size))
+            sources.append(source)
+            order[filled : filled + sizes[-1]] = queue[first : first + sizes[-1]]
+            filled += sizes[-1]
+            queued[kind] = np.maximum(queued[kind] - batch_size, 0)
+    return order[:filled], np.array(sizes), np.array(sources)

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas import SettingsError, records
-from hotset.trainer.embedding.layer import HotEmbedding, tables_of
+from hotset.schemas.options import at_least
+from hotset.trainer.embedding.layer import HotEmbedding, is_in_a_group, tables_of
 from hotset.trainer.reader.batch import Batch
 from hotset.trainer.reader.window import Window, Windowed, join, windows_of
-from hotset.trainer.settings import Skipping, at_least
+from hotset.trainer.settings import Skipping
 from hotset.trainer.skipping import fates
 from hotset.trainer.skipping import threshold as thresholds
 from hotset.trainer.skipping.drift import Drift
@@ -65,6 +66,7 @@ class Skipper:
         tables = tables_of(embedding)
         self.options = options = options or Skipping()
         self._numbering = tables.numbering
+        self._ranks = tables.ranks
         self._seed = seed
         self._agree = agree
         self._weighted = options.rule == "weighted"
@@ -76,6 +78,11 @@ class Skipper:
             )
         if options.active and tables.placement == "hybrid":
             raise SettingsError("Skipping needs hot rows on the device, and placement hybrid keeps none there.")
+        if options.active and options.mode != "stale-updates" and is_in_a_group(embedding):
+            raise SettingsError(
+                "To drop samples would leave the ranks of a process_group with different numbers of steps. "
+                'Use Skipping(mode="stale-updates"), or train with `fit`.'
+            )
         self._state = _State()
         self._standing: NDArray[np.uint32] | None = None
         """The rows against the state's threshold, once a window has needed it."""
@@ -159,7 +166,7 @@ class Skipper:
 
     def _filtered(self, batches: Iterable[Batch], batch_size: int, samples: int) -> Generator[Window, None, None]:
         windows = windows_of(batches, samples)
-        refill = Refill(batch_size)
+        refill = Refill(batch_size, self._ranks)
         window = None
         for window in windows:
             if not self._warm or self.options.mode == "stale-updates":
@@ -168,10 +175,11 @@ class Skipper:
             if self._drift and self._state.threshold_due:
                 window = self._with_threshold(self._drift, window, windows)
             window, decided = fates.decide(window, self._numbering, self._odds(), self._seed, self._state.snapshots)
-            self._state.hot_samples_after_warm_up += int(np.count_nonzero(decided != fates.COLD))
-            self._state.samples_skipped += int(np.count_nonzero(decided >= fates.DROPPED))
-            self._state.clicks_skipped += int(np.count_nonzero(decided == fates.DROPPED_CLICK))
-            yield refill.regroup(window, decided)
+            counts = self._ranks.stack(fates.count_by_batch(decided, window.bounds))
+            self._state.hot_samples_after_warm_up += int(counts[..., fates.KEPT :].sum())
+            self._state.samples_skipped += int(counts[..., fates.DROPPED :].sum())
+            self._state.clicks_skipped += int(counts[..., fates.DROPPED_CLICK].sum())
+            yield refill.regroup(window, decided, counts)
         if window is not None and (rest := refill.rest(window)):
             yield rest
 
@@ -194,17 +202,19 @@ class Skipper:
 
     def _with_threshold(self, drift: Drift, window: Window, later: Iterator[Window]) -> Window:
         """Find it on samples not yet trained on, from the first batch with a hot one. That may draw more windows."""
-        first = next((index for index in range(len(window)) if self._hot(window.batch(index)).any()), None)
-        if first is None:
+        ranks = self._ranks
+        with_hot = (index for index in range(len(window)) if self._hot(window.batch(index)).any())
+        first = min(ranks.gather(next(with_hot, len(window))))
+        if first == len(window):
             return window
-        wanted = window.bounds[first] + _SAMPLE_SIZE
+        wanted = ranks.total(int(window.bounds[first])) + _SAMPLE_SIZE
         drawn = [window]
-        samples = len(window.order)
+        samples = ranks.total(len(window.order))
         while samples < wanted and (more := next(later, None)) is not None:
             drawn.append(more)
-            samples += len(more.order)
+            samples += ranks.total(len(more.order))
         window = join(drawn)
-        end = min(int(window.bounds.searchsorted(wanted)), len(window))
+        end = min(int(ranks.stack(window.bounds).sum(axis=0).searchsorted(wanted)), len(window))
         sample = window.gather(window.order[window.bounds[first] : window.bounds[end]], is_hot=False)
         self._find_threshold(drift, sample[self._hot(sample)])
         return window
@@ -221,15 +231,16 @@ class Skipper:
         candidates = np.ones(len(sample), bool) & (sample.labels == 0 if self._weighted else True)
         numbering = self._numbering
         rows = numbering.number(numbering.lay_out(sample.ids, sample.lists)[candidates])
-        scores = thresholds.scores(rows, numbering.starts[:-1], drift.distance, self._alpha)
-        wanted = self._share * len(sample)
+        scores = self._ranks.concatenate(thresholds.scores(rows, numbering.starts[:-1], drift.distance, self._alpha))
+        samples = self._ranks.total(len(sample))
+        wanted = self._share * samples
         if self._weighted:
             thinned = min(_THINNED_SHARE * len(scores), int(np.isfinite(scores).sum()))
             state.chance = min(wanted / max(thinned, 1), _MAX_CHANCE)
         state.threshold = found = thresholds.find(scores, wanted / state.chance / max(len(scores), 1))
         state.threshold_due = False
         self._standing = None
-        expected = found.share * state.chance * len(scores) / len(sample) if found else 0.0
+        expected = found.share * state.chance * len(scores) / samples if found else 0.0
         self._record(drift.distance <= (found.value if found else -1), expected)
 
     def _freeze(self, drift: Drift, uses: NDArray[np.int32]) -> None:

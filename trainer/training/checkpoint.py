@@ -13,7 +13,7 @@ import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,15 +23,15 @@ from torch import Tensor
 
 from hotset.schemas import Manifest, SettingsError, records, storage
 from hotset.schemas.manifest import Table
+from hotset.schemas.models import Shape
 from hotset.trainer.errors import RunError
 from hotset.trainer.reader.columns import Columns, ListColumn
-from hotset.trainer.settings import Settings, Shape
+from hotset.trainer.settings import Settings
 from hotset.trainer.training.order import Position
 
 FORMAT_VERSIONS = (1, 2)
 INDEX = "checkpoint.json"
 
-_FILE_BYTES = 128 << 20
 _FILE = re.compile(r"checkpoint-[0-9a-f]{12}/part-\d{5,}\.safetensors")
 _FIRST_SHAPES = {
     "kaggle": {"bottom": [512, 256, 64], "top": [512, 256]},
@@ -173,17 +173,19 @@ def read_tensors(run: Path, files: Mapping[str, int]) -> Iterator[tuple[str, Ten
             yield key, tensors[key]
 
 
-def write_tensors(run: Path, tensors: Iterable[tuple[str, Tensor]]) -> dict[str, int]:
+def new_folder(run: Path) -> str:
     folder = f"checkpoint-{uuid.uuid4().hex[:12]}"
-    files: dict[str, int] = {}
     (run / folder).mkdir()
-    for group in _grouped(tensors):
-        name = f"{folder}/part-{len(files):05d}.safetensors"
-        content = safetensors.torch.save(group)
-        _write_through(run / name, content)
-        files[name] = zlib.crc32(content)
+    return folder
+
+
+def write_file(run: Path, folder: str, number: int, tensors: dict[str, Tensor]) -> tuple[str, int]:
+    """Returns its entry of `Checkpoint.files`."""
+    name = f"{folder}/part-{number:05d}.safetensors"
+    content = safetensors.torch.save(tensors)
+    _write_through(run / name, content)
     _sync_folder(run / folder)
-    return files
+    return name, zlib.crc32(content)
 
 
 def commit(run: Path, checkpoint: Checkpoint) -> None:
@@ -206,16 +208,6 @@ def sweep(run: Path) -> None:
                 path.unlink()
         if not any(folder.iterdir()):
             folder.rmdir()
-
-
-def _grouped(tensors: Iterable[tuple[str, Tensor]]) -> Iterator[dict[str, Tensor]]:
-    group: dict[str, Tensor] = {}
-    for name, tensor in tensors:
-        if sum(held.nbytes for held in group.values()) >= _FILE_BYTES:
-            yield group
-            group = {}
-        group[name] = tensor.detach().to("cpu", copy=True)  # safetensors refuses tensors that share memory
-    yield group
 
 
 def _write_through(path: Path, content: bytes) -> None:

@@ -14,6 +14,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from hotset.schemas import storage
 from hotset.schemas.errors import printable
+from hotset.schemas.outputs import check_outside_datasets
+from hotset.trainer.embedding.mapped import ColdFolder
 from hotset.trainer.errors import RunError
 from hotset.trainer.training import checkpoint
 
@@ -45,6 +47,17 @@ def claimed(run: Path, *, resume: bool, overwrite: bool) -> Iterator[None]:
         except BlockingIOError:
             raise RunError(f"Another run is writing to {run}. Wait for it, or choose another --out.") from None
         yield
+
+
+def cold_folder(
+    path: storage.PathLike | None, id_space: str, rank: int = 0
+) -> contextlib.AbstractContextManager[ColdFolder | None]:
+    """Hold the folder of --cold-storage, if there is one."""
+    if path is None:
+        return contextlib.nullcontext()
+    folder = checkpoint.local_folder(path)
+    check_outside_datasets(path)
+    return contextlib.closing(ColdFolder(folder, id_space, rank))
 
 
 @contextlib.contextmanager

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from hotset.trainer.embedding.optimizers import Optimizer
+from hotset.trainer.embedding.ranks import Ranks
 from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import Kernels, Lookups
+from hotset.trainer.kernels.interface import Kernels, Lookups, Rule
 from hotset.trainer.models.choice import Model
 from hotset.trainer.reader.columns import Columns
 from hotset.trainer.settings import Settings
-from hotset.trainer.training.ranks import Ranks
 
 
 class Learner:
@@ -44,7 +44,7 @@ class Learner:
         self._weights = torch.nn.utils.parameters_to_vector(self._parameters).detach()
         torch.nn.utils.vector_to_parameters(self._weights, self._parameters)
         self.gradients = torch.zeros_like(self._weights)
-        self.optimizer_state = self._weights.new_zeros(sum(optimizer.state_sizes(len(self._weights)).values()))
+        self.optimizer_state = self._weights.new_zeros(0 if optimizer.rule == Rule.SGD else len(self._weights))
         self._totals = self._weights.new_zeros(2, dtype=torch.float64)
 
         self._kernels = kernels

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from hotset.schemas import storage
+from hotset.schemas.memory import WINDOW_SAMPLES
 from hotset.trainer.errors import RunError
 from hotset.trainer.reader.reader import ShardReader
-from hotset.trainer.reader.window import WINDOW_SAMPLES, Windowed, window_samples_of
+from hotset.trainer.reader.window import Windowed, window_samples_of
 from hotset.trainer.settings import Settings, as_json
 from hotset.trainer.training import order, summary
 from hotset.trainer.training.journal import Journal
@@ -92,14 +93,15 @@ class Loop:
             if position.step >= position.phase_end:
                 order.begin_phase(position, state.reader.steps)
             end = min(end, position.phase_end)
-        pooled = (state.ranks.pool(window) for window in epoch.until(end))
-        batches = Windowed(lambda samples: pooled, WINDOW_SAMPLES)
-        kept = state.skipper.filter(batches, batch_size=state.settings.batch_size * state.ranks.size)
+        windows = epoch.until(end)
+        batches = Windowed(lambda samples: windows, WINDOW_SAMPLES)
+        kept = state.skipper.filter(batches, batch_size=state.settings.batch_size)
         with state.timing("steps"), contextlib.closing(state.embedding.prefetch(kept)) as prefetched:
             for batch in prefetched:
                 state.step(batch)
-                state.samples_trained += len(batch)
+                state.samples_trained += batch.joined_samples
                 self._journal.advance(self._done())
+            state.step.settle()
 
     def _check(self) -> None:
         """Also reached at the end of an adaptive phase, which needs only the validation loss."""
@@ -131,7 +133,8 @@ class Loop:
         if position.step == self._steps:
             position.next_epoch()
         spacing = 10 * self._save_seconds if self._checkpoint_seconds is None else self._checkpoint_seconds
-        if finished or is_best or self._patience.exhausted or (due and time.monotonic() - self._saved_at >= spacing):
+        overdue = state.ranks.gather(time.monotonic() - self._saved_at >= spacing)[0]  # all write, so one clock decides
+        if finished or is_best or self._patience.exhausted or (due and overdue):
             self._save()
 
     def _save(self) -> None:

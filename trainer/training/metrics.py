@@ -10,13 +10,13 @@ import torch
 from numpy.typing import NDArray
 
 from hotset.schemas import Manifest, storage
+from hotset.trainer.embedding.ranks import Ranks
 from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
 from hotset.trainer.models.choice import Model
 from hotset.trainer.reader.batch import Batch
 from hotset.trainer.reader.columns import Columns
 from hotset.trainer.reader.reader import ShardReader
-from hotset.trainer.training.ranks import Ranks
 
 
 def batch_size_of(manifest: Manifest) -> int:
@@ -37,7 +37,8 @@ class Probe:
         sample = next(iter(reader))
         ours = sample[np.arange(self._ranks.rank, len(sample), self._ranks.size)]
         size = batch_size_of(reader.manifest)
-        return [ours[start : start + size] for start in range(0, len(ours), size)]
+        longest = -(-len(sample) // self._ranks.size)  # every rank must score as many batches
+        return [ours[start : start + size] for start in range(0, longest, size)]
 
     def score(self, model: Model, tables: Tables) -> dict[str, Any]:
         logits, clicks, _, weights = _scored(model, tables, self._batches, self._ranks)
@@ -46,8 +47,11 @@ class Probe:
 
 @torch.no_grad()
 def logits_of(model: Model, tables: Tables, batch: Batch) -> NDArray[np.float32]:
+    """Several ranks call it together, since they read one another's rows. So a batch may be empty."""
     numbering = tables.numbering
     vectors = tables.read(numbering.number(numbering.lay_out(batch.ids, batch.lists))).contiguous()
+    if not len(batch):
+        return np.empty(0, np.float32)
     lengths = np.column_stack([batch.ids[:, :0], *(batch.lists[name].lengths for name in numbering.columns.lists)])
     dense = torch.from_numpy(batch.dense).to(tables.device)
     logits: NDArray[np.float32] = model(dense, vectors, torch.from_numpy(lengths).to(tables.device)).cpu().numpy()
@@ -76,7 +80,7 @@ def _scored(
     """Over all ranks: logits, clicks, whether the batch was hot, and any weights. That is 6 or 10 bytes a sample."""
     no_floats = np.empty(0, np.float32)
     parts: list[tuple[Any, ...]] = [(no_floats, np.empty(0, bool), np.empty(0, bool), no_floats)]
-    for batch in filter(len, batches):
+    for batch in batches:
         given = no_floats if batch.weights is None else batch.weights
         parts.append((logits_of(model, tables, batch), batch.labels == 1, np.full(len(batch), batch.is_hot), given))
     everyone = [part for theirs in ranks.gather(parts) for part in theirs]

@@ -1,6 +1,6 @@
 """Embedding rows to a checkpoint's tensors and back. They go by table and id, a piece at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,18 +9,53 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hotset.schemas.manifest import Table
+from hotset.trainer.embedding.numbering import Piece
 from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
-from hotset.trainer.training.checkpoint import INDEX, read_tensors
+from hotset.trainer.training.checkpoint import INDEX, new_folder, read_tensors, write_file
 
 DROPPED = -1
 """In place of the new id of a row that has none."""
 
+_FILE_BYTES = 128 << 20
 
-def pieces_of(tables: Tables) -> Iterator[tuple[str, Tensor]]:
-    """Pieces named rows/<table number>/<first id>, each [rows, weights and then optimiser state]."""
-    for table, first_id, rows in tables.numbering.pieces():
-        yield f"rows/{table}/{first_id}", tables.copy_out(rows)
+
+def write(run: Path, others: Mapping[str, Tensor], tables: Tables) -> dict[str, int]:
+    """Write `others`, and pieces named rows/<table number>/<first id>, each [rows, weights and optimiser state].
+
+    The files are the same for any number of ranks. Those that see the first one's folder take turns: each fetches
+    the rows of one file from their owners, and writes it. Returns all files, on every rank.
+    """
+    ranks = tables.ranks
+    folder = ranks.gather("" if ranks.rank else new_folder(run))[0]
+    writers = [rank for rank, sees in enumerate(ranks.gather((run / folder).is_dir())) if sees]
+    contents = _by_file(tables, sum(tensor.nbytes for tensor in others.values()))
+    written = []
+    for first in range(0, len(contents), len(writers)):
+        numbers = dict(zip(writers, range(first, len(contents)), strict=False))
+        number = numbers.get(ranks.rank)
+        ours = [] if number is None else contents[number]
+        tensors = {f"rows/{p.table}/{p.first_id}": tables.copy_out(tables.numbering.of_piece(p)) for p in ours}
+        for _ in range(len(ours), max(len(contents[other]) for other in numbers.values())):
+            tables.copy_out(np.empty(0, np.int64))  # the others still need our rows
+        if number == 0:  # safetensors refuses tensors that share memory
+            tensors |= {name: tensor.detach().to("cpu", copy=True) for name, tensor in others.items()}
+        if number is not None:
+            written.append((number, write_file(run, folder, number, tensors)))
+    return dict(entry for _, entry in sorted(file for theirs in ranks.gather(written) for file in theirs))
+
+
+def _by_file(tables: Tables, first_bytes: int) -> list[list[Piece]]:
+    """The first file has `first_bytes` in it already."""
+    contents: list[list[Piece]] = [[]]
+    size = first_bytes
+    for piece in tables.numbering.pieces():
+        if size >= _FILE_BYTES:
+            contents.append([])
+            size = 0
+        contents[-1].append(piece)
+        size += 4 * piece.rows * tables.width
+    return contents
 
 
 def read(

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,21 +10,26 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from hotset.schemas.options import flag
 from hotset.trainer import device as devices
-from hotset.trainer.embedding.layer import HotEmbedding, tables_of
-from hotset.trainer.embedding.optimizers import RULES
+from hotset.trainer.embedding.first_rows import initialise
+from hotset.trainer.embedding.layer import layer_over
+from hotset.trainer.embedding.mapped import ColdFolder
+from hotset.trainer.embedding.numbering import Numbering
+from hotset.trainer.embedding.optimizers import Optimizer
+from hotset.trainer.embedding.ranks import Ranks
+from hotset.trainer.embedding.tables import Tables
 from hotset.trainer.errors import RunError
 from hotset.trainer.kernels import choice
-from hotset.trainer.models.choice import Model, build
+from hotset.trainer.models.choice import build
 from hotset.trainer.reader.columns import Columns
 from hotset.trainer.reader.reader import ShardReader
-from hotset.trainer.settings import Settings, flag
+from hotset.trainer.settings import Settings
 from hotset.trainer.skipping.skipper import Skipper
 from hotset.trainer.training import checkpoint, saved_rows
 from hotset.trainer.training.journal import Journal, writing
 from hotset.trainer.training.learner import Learner
 from hotset.trainer.training.order import Position
-from hotset.trainer.training.ranks import Ranks
 from hotset.trainer.training.step import Step
 from hotset.trainer.training.warm_start import WarmStart
 
@@ -42,7 +46,11 @@ class TrainingState:
         device: torch.device,
         ranks: Ranks,
         journal: Journal,
+        *,
+        cold_folder: ColdFolder | None = None,
+        will_load: bool = False,
     ) -> None:
+        """If the caller `will_load` every row, none is given a first value."""
         self.folder = folder
         self.reader = reader
         self.settings = settings
@@ -60,29 +68,32 @@ class TrainingState:
             self.model = build(columns, shape, settings.seed)
             if settings.bottom and self.model.bottom is None:
                 journal.note("--bottom has no effect: without dense columns the DLRM has no bottom MLP.")
-            rule = RULES[settings.optimizer]
+            optimizer = Optimizer(settings.optimizer, settings.lr, device)
             vectors = len(columns.tables)
-            self.kernels = choice.choose(settings.kernels, device, rule, shape.dim, vectors, tell=journal.note)
-            self.embedding = HotEmbedding(
-                manifest,
-                dim=shape.dim,
-                placement=settings.placement,
-                optimizer=settings.optimizer,
-                lr=settings.lr,
-                device=device,
-                seed=settings.seed,
-                staging_rows=settings.staging_rows,
-                kernels=self.kernels.name,
+            self.kernels = choice.choose(
+                settings.kernels, device, optimizer.rule, shape.dim, vectors, tell=journal.note
             )
-            self.tables = tables_of(self.embedding)
+            self.tables = Tables(
+                Numbering(manifest),
+                shape.dim,
+                optimizer,
+                settings.placement,
+                settings.staging_rows,
+                self.kernels.name,
+                device,
+                ranks,
+                cold_folder,
+            )
+            if not will_load:
+                initialise(self.tables, settings.seed)
+            self.embedding = layer_over(self.tables, manifest.id_space)
             # Before the step is captured, since that has to count the uses of rows.
             self.skipper = Skipper(self.embedding, settings.skipping, seed=settings.seed, agree=ranks.agree)
-            _require_room_for_a_batch(self.model, settings, device)
             with _compiling(settings):
                 self.learner = Learner(
                     self.model, columns, self.tables.optimizer, self.kernels, settings, device, ranks
                 )
-                self.step = Step(self.learner, self.tables, settings.batch_size, ranks)
+                self.step = Step(self.learner, self.tables, settings.batch_size)
 
     @property
     def samples_skipped(self) -> int:
@@ -97,9 +108,7 @@ class TrainingState:
         self.seconds[phase] += time.perf_counter() - start
 
     def save(self) -> None:
-        """All ranks hold the same state, so the first writes it."""
-        if self.ranks.rank:
-            return
+        """All ranks write rows. They hold the rest alike, so the first writes that, and the index."""
         manifest = self.reader.manifest
         columns = self.tables.numbering.columns
         skipper = self.skipper.state_dict()
@@ -109,11 +118,10 @@ class TrainingState:
             "optimizer": {"squares": self.learner.optimizer_state},
             "skipper": skipper,
         }
-        tensors = [(f"{group}/{name}", tensor) for group, held in groups.items() for name, tensor in held.items()]
+        tensors = {f"{group}/{name}": tensor for group, held in groups.items() for name, tensor in held.items()}
         with writing(f"A checkpoint in {self.folder}"):
             try:
-                rows = saved_rows.pieces_of(self.tables)
-                files = checkpoint.write_tensors(self.folder, itertools.chain(tensors, rows))
+                files = saved_rows.write(self.folder, tensors, self.tables)
                 if self.best and not self.best.files:
                     self.best = dataclasses.replace(self.best, files=files)
                 index = checkpoint.Checkpoint(
@@ -134,9 +142,11 @@ class TrainingState:
                     files=files,
                     best=self.best,
                 )
-                checkpoint.commit(self.folder, checkpoint.versioned(index))
+                if self.ranks.rank == 0:
+                    checkpoint.commit(self.folder, checkpoint.versioned(index))
             finally:
-                checkpoint.sweep(self.folder)
+                if self.ranks.rank == 0:
+                    checkpoint.sweep(self.folder)
 
     def load_weights(self, files: dict[str, int]) -> dict[str, dict[str, Tensor]]:
         """From files of this run, with the optimiser's state. Returns all their tensors but the rows."""
@@ -193,17 +203,6 @@ def check_resumable(saved: checkpoint.Checkpoint, folder: Path, settings: Settin
 
 def _other_options(folder: Path, options: str) -> RunError:
     return RunError(f"The run in {folder} was started with {options}. Resume it with the same options.")
-
-
-def _require_room_for_a_batch(model: Model, settings: Settings, device: torch.device) -> None:
-    """Linux grants more memory than it has, and then kills the process without a word. So ask first."""
-    needed = settings.batch_size * model.step_values * (2 if settings.precision == "bf16" else 4)
-    free = devices.free_bytes(device)
-    if free is not None and needed > free:
-        raise RunError(
-            f"A step at --batch-size {settings.batch_size} needs over {needed / 2**30:,.1f} GiB on {device}, and "
-            f"{free / 2**30:,.1f} GiB is free. Lower --batch-size."
-        )
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ It works on tensors of one fixed shape, and reads nothing back from the device, 
 a CUDA graph. A short batch is padded with samples of weight zero, which change nothing.
 """
 
-import functools
 from collections.abc import Callable
 
 import torch
@@ -13,23 +12,25 @@ from torch import Tensor
 from hotset.trainer.device import capture
 from hotset.trainer.embedding.feed import DeviceBatch
 from hotset.trainer.embedding.tables import Tables
+from hotset.trainer.training.exchange import Exchange
 from hotset.trainer.training.learner import Learner
-from hotset.trainer.training.ranks import Ranks
 
 
 class Step:
     """What it captures must not refer to it, or the tables and graphs would wait for the garbage collector."""
 
-    def __init__(self, learner: Learner, tables: Tables, batch_size: int, ranks: Ranks) -> None:
+    def __init__(self, learner: Learner, tables: Tables, samples: int) -> None:
         self._tables = tables
         device = tables.device
-        samples = batch_size * ranks.size
         columns = tables.numbering.columns
         # Every sample has weight zero for now, so the trial runs of a capture change nothing.
         self._values = torch.zeros(samples, len(columns.dense) + len(columns.lists) + 2, device=device)
         self._slots = torch.zeros(samples, columns.places, dtype=tables.slot_type, device=device)
-        if tables.placement != "hybrid":
-            self._on_device = _step_on_device(learner, tables, self._values, self._slots, ranks)
+        self._exchange = Exchange(tables, learner.gradients, self._slots) if tables.ranks.size > 1 else None
+        if self._exchange:
+            self._on_device = _step_among_ranks(learner, tables, self._values, self._slots, self._exchange)
+        elif tables.placement != "hybrid":
+            self._on_device = _step_on_device(learner, tables, self._values, self._slots)
         if tables.placement in ("fae", "hybrid"):
             self._vectors = torch.zeros(samples, columns.places, tables.dim, device=device)
             self._on_vectors = _step_on_vectors(learner, self._values, self._vectors)
@@ -38,10 +39,15 @@ class Step:
         _fill(self._values, batch.packed)
         if batch.on_device:
             _fill(self._slots, batch.slots)
-            self._on_device()
+            self._on_device(batch)
         else:
             _fill(self._vectors, self._tables.read(batch.row_numbers))
             self._tables.update(batch.row_numbers, self._on_vectors()[: len(batch)])
+
+    def settle(self) -> None:
+        """After the last step of a stretch: make the tables' counts of uses those of all ranks."""
+        if self._exchange:
+            self._exchange.pool_uses()
 
 
 def _fill(target: Tensor, source: Tensor) -> None:
@@ -54,29 +60,36 @@ def _fill(target: Tensor, source: Tensor) -> None:
         target[samples:].zero_()
 
 
-def _step_on_device(
-    learner: Learner, tables: Tables, values: Tensor, slots: Tensor, ranks: Ranks
-) -> Callable[[], None]:
-    own_values = values.chunk(ranks.size)[ranks.rank]
-    own_slots = slots.chunk(ranks.size)[ranks.rank]
-    differentiate = functools.partial(learner.differentiate, own_values, tables.on_device.records, own_slots)
-
-    def update(of_lookups: Tensor) -> None:
+def _step_on_device(learner: Learner, tables: Tables, values: Tensor, slots: Tensor) -> Callable[[DeviceBatch], None]:
+    def step() -> None:
+        of_lookups = learner.differentiate(values, tables.on_device.records, slots)
         learner.update()
         tables.update_slots(slots, of_lookups)
 
-    if ranks.size == 1:
-        return capture(tables.device, lambda: update(differentiate()))
+    captured = capture(tables.device, step)
+    return lambda batch: captured()
 
-    of_all_lookups = values.new_zeros(*slots.shape, tables.dim)
+
+def _step_among_ranks(
+    learner: Learner, tables: Tables, values: Tensor, slots: Tensor, exchange: Exchange
+) -> Callable[[DeviceBatch], None]:
+    def differentiate() -> None:
+        exchange.collect(learner.differentiate(values, tables.on_device.records, slots))
+
+    def update() -> None:
+        learner.update()
+        exchange.apply()
+
     forth = capture(tables.device, differentiate)
-    back = capture(tables.device, lambda: update(of_all_lookups))
+    back = capture(tables.device, update)
 
-    def with_exchange() -> None:
-        ranks.exchange(learner.gradients, forth(), of_all_lookups)
+    def step(batch: DeviceBatch) -> None:
+        _fill(exchange.numbers, batch.distinct.numbers)
+        forth()
+        exchange.swap(batch)
         back()
 
-    return with_exchange
+    return step
 
 
 def _step_on_vectors(learner: Learner, values: Tensor, vectors: Tensor) -> Callable[[], Tensor]:

@@ -26,7 +26,7 @@ def conclude(state: TrainingState, dataset: storage.PathLike, journal: Journal) 
     skipping = state.skipper.report()
     splits = {}
     with state.timing("evaluation"):
-        best = state.ranks.gather(state.best)[0]  # only the first rank knows its files, once it has written them
+        best = state.best
         if best and best.checks_since:
             state.load_weights(best.files)
         for split in ("validation", "test"):

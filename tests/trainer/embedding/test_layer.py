@@ -118,5 +118,5 @@ def test_a_batch_too_large_for_the_staging_area(dataset):
 
 def test_a_hot_set_too_large_for_the_device(dataset, monkeypatch):
     monkeypatch.setattr(devices, "free_bytes", lambda device: 1000)
-    with pytest.raises(RunError, match="staged puts 75 rows on cpu"):
+    with pytest.raises(RunError, match=r"The largest part is the cold rows.*--cold-storage"):
         layer(dataset, staging_rows=10)

@@ -50,6 +50,7 @@ def main(architecture):
         test_fused.perceptron(kernels, 300, (40, 1))
         test_fused.update(kernels, Rule.ADAGRAD, 150, 16)
         test_fused.update(kernels, Rule.SGD, 1, 70, watched=1, slot_type=torch.int64)
+        test_fused.update(kernels, Rule.ROWWISE_ADAGRAD, 150, 70)
         for rule in Rule:
             test_fused.descent(kernels, rule, 2500)
         kernels.loss_gradient(*torch.zeros(3, 5), 0.5, torch.zeros(2, dtype=torch.float64))

@@ -48,7 +48,7 @@ def perceptron(kernels, samples, widths):
 
 def update(kernels, rule, lookups, dim, *, watched=20, slot_type=torch.int32):
     rows = Rows(
-        torch.rand(300, dim * (1 + (rule == Rule.ADAGRAD))),
+        torch.rand(300, dim + rule.state_size(dim)),
         claims=torch.randint(40, (300,), dtype=torch.int32),
         uses=torch.zeros(watched + 1, dtype=torch.int32),
         frozen=(torch.rand(watched + 1) < 0.3) & (torch.arange(watched + 1) < watched),
@@ -63,7 +63,7 @@ def update(kernels, rule, lookups, dim, *, watched=20, slot_type=torch.int32):
 
 def descent(kernels, rule, size):
     weights = torch.randn(size)
-    state = torch.rand(size * (rule == Rule.ADAGRAD)).round()
+    state = torch.rand(size * (rule != Rule.SGD)).round()
     kernels.descend(rule, weights, state, torch.randn(size).round(), torch.tensor(0.1))
     return weights, state
 
@@ -114,6 +114,20 @@ def test_padding_reads_counts_and_updates_no_row(kernels, rule):
         assert not uses.any()
         lookups = Lookups.of(torch.full((5, 8), torch.nan), slots, 4, padded=True)
         assert not each.interact(torch.ones(2, 4), lookups)[:, 4:].any()
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+def test_the_sums_of_a_batchs_distinct_rows(kernels):
+    def summed(each):
+        frozen = (torch.rand(21) < 0.3) & (torch.arange(21) < 20)
+        rows = Rows(None, None, torch.zeros(21, dtype=torch.int32), frozen)
+        slots = torch.randint(PADDING, 40, (150,), dtype=torch.int32)
+        gradients = torch.randn(150, 5) * (torch.rand(150, 1) < 0.8)
+        totals = torch.ones(150, 5)
+        each.sum_rows(rows, slots, slots.unique(return_inverse=True)[1].int(), gradients, totals)
+        return totals, rows.uses[:-1]
+
+    assert_same(summed, kernels)
 
 
 @pytest.mark.parametrize("rule", Rule)

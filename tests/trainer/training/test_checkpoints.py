@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from hotset.schemas import DatasetError
+from hotset.schemas.models import PRESETS, Shape
 from hotset.trainer import RunError, Skipping, fit, predict, save_tables
 from hotset.trainer.embedding import numbering
-from hotset.trainer.settings import PRESETS, Shape
-from hotset.trainer.training import checkpoint, journal
+from hotset.trainer.training import checkpoint, journal, saved_rows
 from hotset.trainer.training.step import Step
 from tests.trainer.generated import write_dataset
 from tests.trainer.reference import OFF, finished, python, small, tensors_of, weights_of
@@ -122,7 +122,7 @@ def test_a_new_budget_keeps_the_checkpoint(dataset, run, tmp_path):
 
 def test_tables_in_many_files_save_as_plain_arrays(dataset, tmp_path, monkeypatch):
     monkeypatch.setattr(numbering, "PIECE_ROWS", 7)
-    monkeypatch.setattr(checkpoint, "_FILE_BYTES", 4000)
+    monkeypatch.setattr(saved_rows, "_FILE_BYTES", 4000)
     fit(dataset, tmp_path, small())
     assert len(checkpoint.read_index(tmp_path).files) > 3
     weights, paths = weights_of(tmp_path), save_tables(tmp_path, tmp_path / "tables")

@@ -1,105 +1,204 @@
+import dataclasses
+import functools
 import json
-import socket
+import os
+import pickle
+import shutil
+from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
 from hotset.schemas import Manifest, SettingsError
-from hotset.trainer import RunError, ShardReader, fit
+from hotset.trainer import RunError, ShardReader, Skipping, evaluate, fit
+from hotset.trainer.embedding import numbering
 from hotset.trainer.reader.batch import concatenate
 from hotset.trainer.reader.window import Window, join
-from hotset.trainer.training import checkpoint
-from hotset.trainer.training.ranks import Ranks
+from hotset.trainer.training import checkpoint, order, saved_rows
+from hotset.trainer.training.step import Step
+from tests.trainer.generated import write_dataset
 from tests.trainer.reference import (
+    OFF,
     assert_same_to_rounding,
     finished,
+    free_port,
     python,
+    run_ranks,
     small,
     tensors_of,
     train_plainly,
     weights_of,
 )
 
-WORKER = """
-import os, sys
-import torch
-from hotset.trainer import fit
-from hotset.trainer.training.step import Step
-from tests.trainer.reference import OFF, small
+pytestmark = pytest.mark.slow
 
-dataset, with_lists, out, device = sys.argv[1:]
-torch.distributed.init_process_group("gloo" if device == "cpu" else "nccl")
-fit(dataset, f"{out}/resident", small(placement="resident", batch_size=12, skip=OFF, device=device))
-fit(dataset, f"{out}/staged", small(batch_size=12, staging_rows=48, skip=OFF, device=device))
-fit(dataset, f"{out}/skipping", small(batch_size=12, device=device))
-fit(with_lists, f"{out}/lists", small(batch_size=12, staging_rows=100, skip=OFF, device=device))
-fit(with_lists, f"{out}/patient", small(batch_size=12, lr=0.3, epochs=20, patience=2, device=device))
-
-real, steps, doomed = Step.__call__, iter(range(55)), os.environ["RANK"] == "1"
-Step.__call__ = lambda *a: os._exit(3) if next(steps, None) is None and doomed else real(*a)
-fit(dataset, f"{out}/killed", small(batch_size=12, device=device), checkpoint_seconds=0)
-"""
-two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two GPUs")
+RUNS = {
+    "resident": ("plain", {"placement": "resident", "optimizer": "sgd", "skip": OFF, "kernels": "plain"}),
+    "staged": ("plain", {"staging_rows": 60, "optimizer": "rowwise-adagrad", "skip": OFF}),
+    "skipping": ("plain", {}),
+    "freezing": ("plain", {"skip": Skipping(mode="stale-updates")}),
+    "lists": (
+        "lists",
+        {"staging_rows": 150, "order": "mixed", "skip": Skipping(mode="random"), "optimizer": "rowwise-adagrad"},
+    ),
+    "tiny": ("tiny", {}),
+    "patient": ("lists", {"lr": 0.3, "epochs": 20, "patience": 2}),
+}
+WORKER = "import sys; from tests.trainer.training.test_distributed import work; work(*sys.argv[1:])"
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return str(probe.getsockname()[1])
+def settings_of(name, size, **more):
+    return small(batch_size=(12 if name == "lists" else 24) // size, **RUNS[name][1], **more)
 
 
-def pooled(dataset):
-    readers = [ShardReader(dataset, batch_size=12, rank=rank, world_size=2) for rank in range(2)]
-    return map(concatenate, zip(*readers, strict=True))
+def work(out, device):
+    """One rank's part in every run. It notes the batches that it trains on, and in the last run one rank dies."""
+    torch.distributed.init_process_group("gloo" if device == "cpu" else "nccl")
+    out = Path(out)
+    rank = torch.distributed.get_rank()
+    size = torch.distributed.get_world_size()
+    real = Step.__call__
+    batches = []
+
+    def step(self, batch):
+        batches.append(batch.source)
+        if name == "killed" and rank == 1 and len(batches) > 55:
+            os._exit(3)
+        real(self, batch)
+
+    Step.__call__ = step
+    for name, (dataset, _) in RUNS.items():
+        cold_storage = out / "cold" if name == "staged" else None
+        fit(out / "datasets" / dataset, out / name, settings_of(name, size, device=device, cold_storage=cold_storage))
+        (out / f"{name}-{rank}.pickle").write_bytes(pickle.dumps(batches))
+        batches.clear()
+    settings = settings_of("skipping", size, device=device)
+    with mock.patch.object(numbering, "PIECE_ROWS", 7), mock.patch.object(saved_rows, "_FILE_BYTES", 1000):
+        fit(out / "datasets/plain", out / "from-one", dataclasses.replace(settings, epochs=1), resume=True)
+        fit(out / "datasets/plain", out / "many-files", settings, warm_start=out / "from-one")
+    fit(out / "datasets/plain", out / "one-file", settings, warm_start=out / "from-one")
+    name = "killed"
+    batches.clear()
+    fit(out / "datasets/plain", out / name, settings, checkpoint_seconds=0)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, two_gpus])])
-def test_two_processes_equal_one_and_resume_after_one_dies(dataset, list_dataset, tmp_path, monkeypatch, device):
-    # Started by hand, since torchrun would end the survivor whether or not it hangs.
-    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    ranks = [
-        python("-c", WORKER, dataset, list_dataset, tmp_path, device, RANK=r, LOCAL_RANK=r, **meeting) for r in "01"
-    ]
-    (code, output), (other_code, _) = map(finished, ranks)
-    assert (code != 0, other_code) == (True, 3), output
-    assert device == "cuda" or "RunError: The other ranks cannot be reached" in output
-    assert 0 < checkpoint.read_index(tmp_path / "killed").position.step < 70
+@dataclasses.dataclass
+class Runs:
+    size: int
+    device: str
+    out: Path
+    endings: list
 
-    expected = train_plainly(Manifest.load(dataset), small(batch_size=12), pooled(dataset), world_size=2)
-    for placement in ("resident", "staged"):
-        assert_same_to_rounding(weights_of(tmp_path / placement), expected)
+    def dataset(self, name):
+        return self.out / "datasets" / RUNS[name][0]
 
-    expected = train_plainly(Manifest.load(list_dataset), small(batch_size=12), pooled(list_dataset), world_size=2)
-    assert_same_to_rounding(weights_of(tmp_path / "lists"), expected)
-    patient = json.loads((tmp_path / "patient/metrics.json").read_text())
+    def metrics(self, name):
+        return json.loads((self.out / name / "metrics.json").read_text())
+
+    def batches(self, name):
+        by_rank = [pickle.loads((self.out / f"{name}-{rank}.pickle").read_bytes()) for rank in range(self.size)]
+        return [concatenate(step) for step in zip(*by_rank, strict=True)]
+
+
+two_gpus = [pytest.mark.gpu, pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are not two GPUs")]
+
+
+@pytest.fixture(scope="module", params=[(2, "cpu"), (3, "cpu"), pytest.param((2, "cuda"), marks=two_gpus)], ids=str)
+def runs(request, dataset, list_dataset, tmp_path_factory):
+    size, device = request.param
+    out = tmp_path_factory.mktemp("ranks")
+    shutil.copytree(dataset, out / "datasets/plain")
+    shutil.copytree(list_dataset, out / "datasets/lists")
+    write_dataset(out / "datasets/tiny", train=3, validation=1, test=2)  # so some ranks have no sample at all
+    fit(dataset, out / "from-one", small())
+    endings = run_ranks(size, WORKER, out, device)
+    assert endings[1][0] == 3, endings
+    return Runs(size, device, out, endings)
+
+
+@pytest.mark.parametrize("name", ["resident", "staged", "skipping", "lists", "tiny"])
+def test_ranks_end_with_the_weights_of_plain_pytorch_on_their_batches(runs, name):
+    batches = runs.batches(name)
+    manifest = Manifest.load(runs.dataset(name))
+    expected = train_plainly(manifest, settings_of(name, runs.size), batches, world_size=runs.size)
+    assert_same_to_rounding(weights_of(runs.out / name), expected)
+
+    metrics = runs.metrics(name)
+    rows = np.concatenate([batch.rows for batch in batches])
+    samples = manifest.splits["train"].samples
+    assert len(rows) == len(set(rows)) == metrics["samples_trained"] == samples - metrics["samples_skipped"]
+    assert (metrics["samples_skipped"] > 0) == (name in ("skipping", "lists"))
+    alone = evaluate(runs.out / name, runs.dataset(name), device="cpu")
+    assert metrics["test"]["samples"] == alone["samples"]
+    assert metrics["test"]["log_loss"] == pytest.approx(alone["log_loss"], abs=1e-5)
+
+
+def test_each_cold_row_is_held_once(runs):
+    cold_rows = 290
+    assert runs.metrics("skipping")["embedding_bytes"]["host"] == -(-cold_rows // runs.size) * 8 * 4
+
+
+@pytest.mark.parametrize("name", ["skipping", "freezing"])
+def test_one_process_on_the_joined_batches_finds_the_same_rows_stale(runs, name, tmp_path, monkeypatch):
+    if runs.device == "cuda":
+        pytest.skip("rounding can tip a row over the threshold")
+    reader = functools.partial(ShardReader, runs.dataset(name), batch_size=24 // runs.size, world_size=runs.size)
+    batches = map(concatenate, zip(*(reader(rank=rank) for rank in range(runs.size)), strict=True))
+    until = order.Epoch.until
+
+    def joined(epoch, end):
+        return (join([Window.of(next(batches)) for _ in range(len(window))]) for window in until(epoch, end))
+
+    monkeypatch.setattr(order.Epoch, "until", joined)
+    one = fit(runs.dataset(name), tmp_path, settings_of(name, 1))["skipping"]
+    many = runs.metrics(name)["skipping"]
+    assert many["history"][0]["stale_rows"] == one["history"][0]["stale_rows"]
+    assert many["history"][0]["threshold"] == pytest.approx(one["history"][0]["threshold"], rel=1e-3)
+    if name == "freezing":  # dropped samples leave other batches than one process would refill
+        assert many["updates_skipped"] == one["updates_skipped"] > 0
+        assert_same_to_rounding(weights_of(runs.out / name), weights_of(tmp_path))
+
+
+def test_patience_ends_with_the_best_weights(runs):
+    patient = runs.metrics("patient")
     assert (patient["best"]["checks_since"], patient["samples_skipped"] > 0) == (2, True)
     assert patient["validation"]["log_loss"] == pytest.approx(patient["best"]["validation_loss"], abs=1e-6)
 
+
+def test_checkpoints_pass_between_numbers_of_ranks(runs):
+    alone = evaluate(runs.out / "from-one", runs.dataset("skipping"), device="cpu")
+    assert runs.metrics("from-one")["world_size"] == runs.size
+    assert runs.metrics("from-one")["test"]["log_loss"] == pytest.approx(alone["log_loss"], abs=1e-6)
+
+    assert len(checkpoint.read_index(runs.out / "many-files").files) > 2 * runs.size
+    pieces = tensors_of(runs.out / "many-files")
+    whole = torch.cat([pieces[f"rows/2/{first}"] for first in range(0, 300, 7)])
+    assert_same_to_rounding(whole, tensors_of(runs.out / "one-file")["rows/2/0"])
+    more = fit(runs.dataset("skipping"), runs.out / "many-files", small(epochs=2), resume=True)
+    assert more["samples_trained"] + more["samples_skipped"] == 4000
+
+
+def test_when_a_rank_dies_the_others_exit_and_the_run_resumes(runs):
+    dataset = runs.dataset("skipping")
+    killed = runs.out / "killed"
+    for code, output in runs.endings[::2]:
+        assert code != 0
+        assert runs.device == "cuda" or "RunError: The other ranks cannot be reached" in output
+    assert 0 < checkpoint.read_index(killed).position.step < 70
+    if runs.size > 2:
+        return
     with pytest.raises(RunError, match="world size of 2, not 1"):
-        fit(dataset, tmp_path / "killed", small(batch_size=12), resume=True)
+        fit(dataset, killed, small(batch_size=12), resume=True)
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1"]
     torchrun += ["--local-addr", "127.0.0.1", "--master-port", free_port()]
     options = "--model small --embedding-dim 4 --batch-size 12 --order interleaved --precision fp32 --resume"
-    options += f" --device {device}"
-    command = ["-m", "hotset.trainer", "fit", dataset, "--out", tmp_path / "killed", *options.split()]
+    command = ["-m", "hotset.trainer", "fit", dataset, "--out", killed, *options.split(), "--device", runs.device]
     code, output = finished(python(*torchrun, *command))
     assert (code, output.count("Trained on")) == (0, 1), output
-    if device == "cuda":
-        return  # rounding can tip a row over the threshold
-    torch.testing.assert_close(tensors_of(tmp_path / "killed"), tensors_of(tmp_path / "skipping"), rtol=0, atol=0)
-
-    # One process, fed the two ranks' batches, skips the same samples and reports the same metrics.
-    batches = pooled(dataset)
-    monkeypatch.setattr(Ranks, "pool", lambda self, ours: join([Window.of(next(batches)) for _ in range(len(ours))]))
-    one, two = (
-        fit(dataset, tmp_path / "one", small()),
-        json.loads((tmp_path / "killed/metrics.json").read_text()),
-    )
-    assert_same_to_rounding(weights_of(tmp_path / "killed"), weights_of(tmp_path / "one"))
-    assert (two["world_size"], two["test"]["samples"]) == (2, 300)
-    assert two["samples_skipped"] == one["samples_skipped"] == 2000 - two["samples_trained"] > 0
-    assert two["test"]["log_loss"] == pytest.approx(one["test"]["log_loss"], abs=1e-5)
+    if runs.device == "cpu":
+        torch.testing.assert_close(tensors_of(killed), tensors_of(runs.out / "skipping"), rtol=0, atol=0)
 
 
 def test_placements_that_update_on_the_host_run_alone(dataset, tmp_path, monkeypatch):

@@ -8,8 +8,8 @@ import torch
 
 from hotset.schemas import Manifest
 from hotset.trainer import RunError, Settings, ShardReader, fit
+from hotset.trainer.embedding.ranks import Ranks
 from hotset.trainer.training.journal import Journal
-from hotset.trainer.training.ranks import Ranks
 from hotset.trainer.training.state import TrainingState
 from hotset.trainer.training.step import Step
 from tests.trainer.generated import write_dataset
@@ -119,16 +119,16 @@ def test_compile_without_a_compiler_gets_one_line(short_dataset, tmp_path):
     code, output = finished(
         python(*command, CXX=str(tmp_path / "none"), TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "cache"))
     )
-    assert (code, output.count("\n")) == (1, 1), output
+    assert (code, output.count("\n")) == (1, 2), "what the run needs, and the error: " + output
     assert "It needs a C++ compiler" in output
 
 
 def test_running_out_of_memory_is_no_lost_rank(short_dataset, tmp_path, monkeypatch):
-    def exhausted(tensor):
+    def exhausted(*tensors):
         torch.empty(1 << 60, dtype=torch.uint8)
 
-    monkeypatch.setattr(torch.distributed, "all_reduce", exhausted)
-    monkeypatch.setattr(Step, "__call__", lambda step, batch: Ranks().exchange(None, None, None))
+    monkeypatch.setattr(torch.distributed, "all_gather_into_tensor", exhausted)
+    monkeypatch.setattr(Step, "__call__", lambda step, batch: Ranks().exchange(None, None))
     with pytest.raises(RunError, match=r"ran out of memory\. Lower --batch-size"):
         fit(short_dataset, tmp_path, small())
 

@@ -1,0 +1,75 @@
+"""Two one-thread ranks against one, over gloo on this machine, on generated shards with Kaggle's tables.
+
+    python -m tests.benchmarks.ranks [--model small] [--ranks 2] [--skip stale]
+
+Every rank has batches of 1,024. The two take turns, and a figure is the median of its runs. Memory is the sum of the
+processes' peaks, so the libraries that they share count for each.
+"""
+
+import json
+import resource
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+from typing import Annotated
+from unittest import mock
+
+import torch
+import typer
+
+from hotset.trainer import Settings, Skipping, fit
+from hotset.trainer.training.state import TrainingState
+from tests.trainer.generated import kaggle_like
+from tests.trainer.reference import run_ranks
+
+SAMPLES = {"small": 2_000_000, "kaggle": 500_000}
+WORKER = "import sys; from tests.benchmarks.ranks import work; work(*sys.argv[1:])"
+
+
+def work(dataset, tiny, run, model, skip):
+    torch.distributed.init_process_group("gloo")
+    settings = Settings(model=model, device="cpu", skip=Skipping(mode=skip))
+    with mock.patch.object(TrainingState, "save"):  # checkpoints are outside the rate
+        fit(tiny, f"{run}/tiny", settings)  # loads the kernels
+        metrics = fit(dataset, f"{run}/timed", settings)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(json.dumps([metrics["samples_per_second"], peak]))
+    torch.distributed.destroy_process_group()
+
+
+def measure(ranks, dataset, tiny, model, skip):
+    """Samples a second, and GiB."""
+    with tempfile.TemporaryDirectory() as run:
+        endings = run_ranks(ranks, WORKER, dataset, tiny, run, model, skip)
+    if any(code for code, _ in endings):
+        sys.exit("\n".join(output for _, output in endings))
+    rates, peaks = zip(*(json.loads(output.splitlines()[-1]) for _, output in endings), strict=True)
+    return min(rates), sum(peaks)
+
+
+def main(
+    model: Annotated[list[str] | None, typer.Option(show_default="small, kaggle")] = None,
+    samples: Annotated[int | None, typer.Option(show_default="small 2M, others 0.5M")] = None,
+    ranks: int = 2,
+    skip: str = "off",
+    repeats: int = 1,
+    scale: float = 1.0,
+    folder: Annotated[Path | None, typer.Option(help="Keeps the generated shards for the next run.")] = None,
+):
+    print(f"| Model | One rank, samples/s | {ranks} ranks | Ratio | One rank, GiB | {ranks} ranks | Ratio |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        tiny = kaggle_like(folder or scratch, 5000, scale=0.01)
+        for name in model or SAMPLES:
+            dataset = kaggle_like(folder or scratch, samples or SAMPLES.get(name, SAMPLES["kaggle"]), scale=scale)
+            turns = [[measure(count, dataset, tiny, name, skip) for count in (1, ranks)] for _ in range(repeats)]
+            (rate, peak), (rate_of_all, peak_of_all) = (
+                map(statistics.median, zip(*runs, strict=True)) for runs in zip(*turns, strict=True)
+            )
+            speeds = f"{rate:,.0f} | {rate_of_all:,.0f} | {rate_of_all / rate:.2f}"
+            print(f"| `{name}` | {speeds} | {peak:.2f} | {peak_of_all:.2f} | {peak_of_all / peak:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    typer.run(main)

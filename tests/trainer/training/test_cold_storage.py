@@ -1,0 +1,71 @@
+import contextlib
+import errno
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from hotset.schemas import Manifest, SettingsError
+from hotset.trainer import RunError, evaluate, fit
+from hotset.trainer.embedding import mapped
+from tests.trainer.reference import small, tensors_of
+from tests.trainer.training.test_checkpoints import assert_same_run, interrupted
+
+
+def test_it_ends_with_the_same_run_though_its_files_were_lost_on_the_way(dataset, tmp_path):
+    settings = small(cold_storage=tmp_path / "cold", staging_rows=60)
+    fit(dataset, tmp_path / "memory", small(staging_rows=60))
+    interrupted(dataset, tmp_path / "mapped", settings, after_steps=55)
+    metrics = fit(dataset, tmp_path / "mapped", settings, resume=True)
+    assert_same_run(tmp_path / "mapped", tmp_path / "memory")
+    assert evaluate(tmp_path / "mapped", dataset, device="cpu", cold_storage=tmp_path / "cold") == metrics["test"]
+    assert os.listdir(tmp_path / "cold") == ["hotset-rank-0.lock"]
+
+
+def test_a_folder_that_will_not_do_leaves_the_checkpoint_whole(short_dataset, tmp_path, monkeypatch):
+    def refused(folder, message):
+        with pytest.raises(RunError, match=message):
+            fit(short_dataset, run, small(epochs=2, cold_storage=tmp_path / folder), resume=True)
+        torch.testing.assert_close(tensors_of(run), before, rtol=0, atol=0)
+
+    def full_disk(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    run = tmp_path / "run"
+    fit(short_dataset, run, small())
+    before = tensors_of(run)
+    with contextlib.closing(mapped.ColdFolder(tmp_path / "busy", Manifest.load(short_dataset).id_space)):
+        refused("busy", "Another run keeps its rows in")
+    mapped.ColdFolder(tmp_path / "old", "another id space").close()
+    refused("old", "left from another dataset")
+    refused("run/log.jsonl", "cannot be written")
+    monkeypatch.setattr(os, "posix_fallocate", full_disk)
+    refused("full", "cannot hold .* No space left")
+
+
+def test_resident_has_no_rows_for_it():
+    with pytest.raises(SettingsError, match="resident keeps none there"):
+        small(placement="resident", cold_storage="cold")
+
+
+def test_pages_are_asked_for_only_when_some_are_missing(tmp_path):
+    with contextlib.closing(mapped.ColdFolder(tmp_path, "ids")) as folder:
+        records = folder.zeros((10_000, 33), np.float32)
+    places = np.arange(0, 10_000, 7)
+    assert mapped.ask_ahead(records, places) == len(places)
+    records[:] = 1
+    assert mapped.ask_ahead(records, places) == 0
+
+
+def test_rows_are_written_in_order_and_never_over_one_another(tmp_path):
+    with contextlib.closing(mapped.ColdFolder(tmp_path, "ids")) as folder:
+        file = mapped.MappedRecords(folder, 1000, 1)
+    rng = np.random.default_rng(0)
+    expected = np.zeros((1000, 1), np.float32)
+    for _ in range(50):  # so the cursor goes round several times
+        rows = rng.permutation(1000)[:100]
+        places = file.move(rows)
+        assert np.count_nonzero(np.diff(places) <= 0) <= 1
+        file.records[places] = expected[rows] = rng.random((100, 1))
+    np.testing.assert_array_equal(file.records[file.find(np.arange(1000))], expected)

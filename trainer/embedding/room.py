@@ -1,0 +1,51 @@
+"""Whether the sums of `schemas.memory` fit. Linux grants more than it has, and then kills without a word, so ask."""
+
+from collections import Counter
+
+import torch
+
+from hotset.schemas.memory import Memory
+from hotset.trainer import device as devices
+from hotset.trainer.errors import RunError
+
+_SMALLER_ROWS = "Use --optimizer rowwise-adagrad or a lower --embedding-dim"
+_WAYS_OUT = {
+    "hot rows": f"{_SMALLER_ROWS}, or shrink the hot set with `hotset rebudget`.",
+    "cold rows": f"Keep them in a file with --cold-storage FOLDER, under --placement staged. {_SMALLER_ROWS} "
+    "for smaller rows, or preprocess with --min-count for fewer.",
+    "staging": "Lower --staging-rows.",
+    "skipping": "Use --skip off, or shrink the hot set with `hotset rebudget`.",
+    "model": "Choose narrower layers with --bottom and --top.",
+    "batch": "Lower --batch-size.",
+    "feed": "Free some memory, or start fewer ranks on this machine.",
+}
+
+
+def describe(memory: Memory, device: torch.device) -> str:
+    places = {f"on the device ({device})": memory.device, "on the host": memory.host, "on disk": memory.disk}
+    return "; ".join(f"{_size(sum(parts.values()))} {place}" for place, parts in places.items() if parts)
+
+
+def require(memory: Memory, device: torch.device, neighbours: int = 1) -> None:
+    """`neighbours` counts the ranks on this machine, which each need as much of its host."""
+    on_host = Counter(memory.host)
+    if device == devices.HOST:
+        on_host.update(memory.device)
+    else:
+        _require(memory.device, device)
+    _require({name: size * neighbours for name, size in on_host.items()}, devices.HOST)
+
+
+def _require(parts: dict[str, int], place: torch.device) -> None:
+    needed = sum(parts.values())
+    free = devices.free_bytes(place)
+    if free is not None and needed > free:
+        largest = max(parts, key=parts.__getitem__)
+        raise RunError(
+            f"This needs {_size(needed)} on {place}, and {_size(free)} is free. The largest part is the {largest}, "
+            f"with {_size(parts[largest])}. {_WAYS_OUT[largest]}"
+        )
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
