@@ -9,9 +9,10 @@ from typing import Annotated, Any
 import typer
 
 from hotset import trainer
-from hotset.schemas import HotsetError, SettingsError, memory
+from hotset.schemas import HotsetError, memory
 from hotset.schemas.errors import printable
 from hotset.schemas.models import PRESETS
+from hotset.schemas.widths import parse_widths
 from hotset.trainer import settings
 from hotset.trainer.settings import Settings, Skipping
 
@@ -121,8 +122,8 @@ def fit(
     chosen = Settings(
         model=model,
         embedding_dim=embedding_dim,
-        bottom=_widths("--bottom", bottom),
-        top=_widths("--top", top),
+        bottom=parse_widths("--bottom", bottom),
+        top=parse_widths("--top", top),
         layer_norm=layer_norm,
         optimizer=optimizer,
         lr=lr,
@@ -185,16 +186,6 @@ def tables(
 ) -> None:
     """Save the trained embedding tables as plain NumPy files."""
     print(f"Wrote {len(trainer.save_tables(run, out))} tables to {printable(out)}")
-
-
-def _widths(name: str, text: str | None) -> tuple[int, ...] | None:
-    """An empty text is no hidden layer."""
-    if text is None:
-        return None
-    widths = [width.strip() for width in text.split(",")] if text else []
-    if not all(width.isdecimal() and int(width) for width in widths):
-        raise SettingsError(f"{name} is {text!r}, but must be widths of at least 1 with commas, such as 512,256.")
-    return tuple(map(int, widths))
 
 
 def _summary(metrics: dict[str, Any], out: str) -> str:

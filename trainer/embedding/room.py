@@ -41,9 +41,11 @@ def _require(parts: dict[str, int], place: torch.device) -> None:
     free = devices.free_bytes(place)
     if free is not None and needed > free:
         largest = max(parts, key=parts.__getitem__)
+        on_a_gpu = largest == "cold rows" and place != devices.HOST
+        way_out = "Leave them on the host with --placement staged." if on_a_gpu else _WAYS_OUT[largest]
         raise RunError(
             f"This needs {_size(needed)} on {place}, and {_size(free)} is free. The largest part is the {largest}, "
-            f"with {_size(parts[largest])}. {_WAYS_OUT[largest]}"
+            f"with {_size(parts[largest])}. {way_out}"
         )
 
 

@@ -14,6 +14,7 @@ import torch
 from hotset.schemas import Manifest, SettingsError
 from hotset.trainer import RunError, ShardReader, Skipping, evaluate, fit
 from hotset.trainer.embedding import numbering
+from hotset.trainer.embedding.ranks import Ranks
 from hotset.trainer.reader.batch import concatenate
 from hotset.trainer.reader.window import Window, join
 from hotset.trainer.training import checkpoint, order, saved_rows
@@ -31,6 +32,7 @@ from tests.trainer.reference import (
     train_plainly,
     weights_of,
 )
+from tests.trainer.stand_in import standing_in
 
 pytestmark = pytest.mark.slow
 
@@ -51,6 +53,24 @@ WORKER = "import sys; from tests.trainer.training.test_distributed import work; 
 
 def settings_of(name, size, **more):
     return small(batch_size=(12 if name == "lists" else 24) // size, **RUNS[name][1], **more)
+
+
+def on_the_stand_in(out):
+    """Its tensors cross gloo as copies on the host."""
+
+    def through_the_host(collective):
+        def copying(ranks, *tensors):
+            copies = [tensor.cpu() for tensor in tensors]
+            collective(ranks, *copies)
+            tensors[-1].copy_(copies[-1])
+
+        return copying
+
+    settings = {"batch_size": 12, "staging_rows": 60, "kernels": "plain"}
+    fit(out / "datasets/short", out / "no-stand-in", small(**settings))
+    copying = {name: through_the_host(getattr(Ranks, name)) for name in ("exchange", "add_up")}
+    with standing_in(), mock.patch.multiple(Ranks, **copying):
+        fit(out / "datasets/short", out / "stand-in", small(**settings, device="cuda:0"))
 
 
 def work(out, device):
@@ -74,6 +94,8 @@ def work(out, device):
         fit(out / "datasets" / dataset, out / name, settings_of(name, size, device=device, cold_storage=cold_storage))
         (out / f"{name}-{rank}.pickle").write_bytes(pickle.dumps(batches))
         batches.clear()
+    if size == 2 and not torch.cuda.is_available():
+        on_the_stand_in(out)
     settings = settings_of("skipping", size, device=device)
     with mock.patch.object(numbering, "PIECE_ROWS", 7), mock.patch.object(saved_rows, "_FILE_BYTES", 1000):
         fit(out / "datasets/plain", out / "from-one", dataclasses.replace(settings, epochs=1), resume=True)
@@ -106,10 +128,11 @@ two_gpus = [pytest.mark.gpu, pytest.mark.skipif(torch.cuda.device_count() < 2, r
 
 
 @pytest.fixture(scope="module", params=[(2, "cpu"), (3, "cpu"), pytest.param((2, "cuda"), marks=two_gpus)], ids=str)
-def runs(request, dataset, list_dataset, tmp_path_factory):
+def runs(request, dataset, short_dataset, list_dataset, tmp_path_factory):
     size, device = request.param
     out = tmp_path_factory.mktemp("ranks")
     shutil.copytree(dataset, out / "datasets/plain")
+    shutil.copytree(short_dataset, out / "datasets/short")
     shutil.copytree(list_dataset, out / "datasets/lists")
     write_dataset(out / "datasets/tiny", train=3, validation=1, test=2)  # so some ranks have no sample at all
     fit(dataset, out / "from-one", small())
@@ -133,6 +156,13 @@ def test_ranks_end_with_the_weights_of_plain_pytorch_on_their_batches(runs, name
     alone = evaluate(runs.out / name, runs.dataset(name), device="cpu")
     assert metrics["test"]["samples"] == alone["samples"]
     assert metrics["test"]["log_loss"] == pytest.approx(alone["log_loss"], abs=1e-5)
+
+
+def test_the_gpu_path_ends_as_the_cpus_does(runs):
+    if runs.size > 2 or torch.cuda.is_available():
+        pytest.skip("two ranks run on the stand-in, where there is no GPU")
+    assert runs.metrics("stand-in")["device"] == "cuda:0"
+    assert_same_to_rounding(tensors_of(runs.out / "stand-in"), tensors_of(runs.out / "no-stand-in"))
 
 
 def test_each_cold_row_is_held_once(runs):
