@@ -16,7 +16,8 @@ import torch
 from torch import Tensor
 
 from hotset.trainer.errors import RunError
-from hotset.trainer.memory import LINE_BYTES, recycled
+from hotset.trainer.intrinsics import LINE_BYTES
+from hotset.trainer.memory import recycled
 
 T = TypeVar("T")
 

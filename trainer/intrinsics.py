@@ -10,9 +10,10 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
-from hotset.trainer.memory import LINE_BYTES
 
 LANES = 16
+LINE_BYTES = 64
+"""Of a cache line."""
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -7,9 +7,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-LINE_BYTES = 64
-"""Of a cache line."""
-
 
 def recycled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """`np.empty`, from Arrow's pool. NumPy hands large arrays back to the system, which must then clear new ones."""

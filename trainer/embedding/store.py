@@ -33,7 +33,7 @@ class ColdStore:
 
     @property
     def nbytes(self) -> int:
-        return self._rows * self._records.shape[1] * 4
+        return self._records[: self._rows].nbytes
 
     def owns(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Rows go to the ranks in turn, so that each has its share of the frequent ones."""
