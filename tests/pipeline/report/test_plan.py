@@ -12,7 +12,6 @@ from hotset.pipeline import Coverage, cli, plan, preprocess, rebudget
 from hotset.pipeline.report.page import render_page
 from hotset.pipeline.report.plan import gpu_bytes_of
 from hotset.schemas import Manifest, SettingsError, memory
-from hotset.trainer.settings import LEARNING_RATES
 from tests.pipeline import invented
 from tests.pipeline.report.test_report import Tags
 
@@ -27,7 +26,7 @@ def hotset(*words):
     return CliRunner().invoke(cli.app, list(map(str, words)), catch_exceptions=False).stdout
 
 
-@pytest.mark.parametrize("optimizer", LEARNING_RATES)
+@pytest.mark.parametrize("optimizer", memory.OPTIMIZERS)
 @pytest.mark.parametrize("placement", ["staged", "fae"])
 def test_fit_takes_the_bytes_that_were_planned(optimizer, placement, dataset, tmp_path):
     pytest.importorskip("torch")
