@@ -226,6 +226,13 @@ def texts_from(offsets: NDArray[np.int64], text: Any) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 
+def with_nulls(stored: Values, present: NDArray[np.bool_]) -> pa.Array:
+    """`stored` is NumPy's numbers, or strings that are no slice of others."""
+    array = as_arrow(stored) if isinstance(stored, np.ndarray) else stored
+    validity = pa.py_buffer(np.packbits(present, bitorder="little"))
+    return pa.Array.from_buffers(array.type, len(array), [validity, *array.buffers()[1:]])
+
+
 def gather_texts(heap: NDArray[np.uint8], starts: NDArray[np.int64], sizes: NDArray[np.int64]) -> pa.Array:
     offsets = np.concatenate([[0], np.cumsum(sizes)])
     text = np.empty(offsets[-1], np.uint8)

@@ -176,7 +176,7 @@ def preprocess(
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
-            screen_finished(build.finished.inputs, build.out, ceiling)
+            screen_finished(build, found, settings.schema, ceiling)
         manifest = build.finished or run_stages(build, found, parent, policy, settings, ceiling)
         announce_warnings(build, manifest, settings)
         return manifest

@@ -91,7 +91,7 @@ def sequences(
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
-            screen_finished(build.finished.inputs, build.out, ceiling)
+            screen_finished(build, found, reading.schema, ceiling)
             return Sequences.load(build.out)
         return run_stages(build, found, reading, settings, ceiling)
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
 from hotset.pipeline.data.dictionaries import Codes
-from hotset.pipeline.data.kept import read_kept, with_nulls
+from hotset.pipeline.data.kept import read_kept
 from hotset.pipeline.data.lookups import Lookups, owners_of
 from hotset.pipeline.runtime.spill import Spill
 from hotset.schemas import layout
@@ -92,6 +92,6 @@ def raw_table(log: ParsedLog, chunk: Chunk) -> pa.Table:
             for slot, codes in excerpt.singles(spill, band).items():
                 is_integer = columns[slot].type == "integer"
                 raw = as_arrow(values.integers_of(entries)) if is_integer else values.spell(entries, columns[slot])
-                found[slot] = raw.take(with_nulls(codes.astype(np.int64) - 1, codes > 0))
+                found[slot] = raw.take(values.with_nulls(codes.astype(np.int64) - 1, codes > 0))
     named = {columns[slot].name: found[slot] for slot in sorted(found)}
     return pa.table({layout.ROW: as_arrow(excerpt.row_numbers), **named})

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.runtime.spill import Spill
 from hotset.schemas.logs import LogColumn
-from hotset.schemas.shards import as_arrow, as_numpy
+from hotset.schemas.shards import as_numpy
 
 
 def kept_arrays(slot: int, column: pa.Array) -> dict[str, values.Values]:
@@ -23,12 +23,5 @@ def kept_arrays(slot: int, column: pa.Array) -> dict[str, values.Values]:
 
 def read_kept(spill: Spill, slot: int, column: LogColumn, start: int, stop: int) -> pa.Array:
     stored = spill.read(f"kept{slot}", start, stop)
-    array = with_nulls(stored, spill.read(f"present{slot}", start, stop))
+    array = values.with_nulls(stored, spill.read(f"present{slot}", start, stop))
     return array.view(pa.timestamp("us", "UTC")) if column.type == "timestamp" else array
-
-
-def with_nulls(stored: values.Values, present: NDArray[np.bool_]) -> pa.Array:
-    """`stored` is NumPy's numbers, or strings that are no slice of others."""
-    array = as_arrow(stored) if isinstance(stored, np.ndarray) else stored
-    validity = pa.py_buffer(np.packbits(present, bitorder="little"))
-    return pa.Array.from_buffers(array.type, len(array), [validity, *array.buffers()[1:]])

@@ -14,7 +14,6 @@ from hotset.pipeline.logs.draft import Draft, Lists
 from hotset.pipeline.logs.rules import rules_of
 from hotset.pipeline.logs.slow import SlowLines
 from hotset.schemas.logs import LogColumn, LogSchema
-from hotset.schemas.shards import as_arrow
 
 TextOf = Callable[[int, int], str]
 """Gives the text of some of a draft's lines, by the index of the first and their number."""
@@ -221,18 +220,18 @@ class LineBatch:
 
     def values_of(self, keys: NDArray[np.uint64], column: LogColumn) -> pa.Array:
         """What keys stand for, as strings, 64-bit integers or floats, or times. A missing one is null."""
-        present = keys != kernels.MISSING
-        if column.type in ("string", "hex"):
-            array = self.texts(keys) if column.type == "string" else values.spell(np.ascontiguousarray(keys), column)
+        if column.type == "string":
+            found = self.texts(keys)
+        elif column.type == "hex":
+            found = values.spell(np.ascontiguousarray(keys), column)
         elif column.type == "float":
-            array = as_arrow(self.numbers(keys))
+            found = self.numbers(keys)
         elif column.role in ("label", "dense"):
-            array = as_arrow(np.nan_to_num(self.numbers(keys)).clip(-9.2e18, 9.2e18).astype(np.int64))
+            found = np.nan_to_num(self.numbers(keys)).clip(-9.2e18, 9.2e18).astype(np.int64)
         else:
-            array = as_arrow((keys ^ np.uint64(values.SIGN_BIT)).view(np.int64))
-        validity = None if present.all() else pa.py_buffer(np.packbits(present, bitorder="little"))
-        kind = pa.timestamp("us", "UTC") if column.type == "timestamp" else array.type
-        return pa.Array.from_buffers(kind, len(keys), [validity, *array.buffers()[1:]])
+            found = values.integers_of(keys)
+        array = values.with_nulls(found, keys != kernels.MISSING)
+        return array.view(pa.timestamp("us", "UTC")) if column.type == "timestamp" else array
 
     def numbers(self, keys: NDArray[np.uint64]) -> NDArray[np.float64]:
         """The numbers that the keys of a label, or of a dense or float column, stand for. A missing one is NaN."""

@@ -21,6 +21,7 @@ TRAILING = -2
 
 INDEX_NAME = re.compile(r"|(row[ _]?)?(id|idx|index|num(ber)?)|row|unnamed: 0", re.IGNORECASE)
 NAME_THEM = "Put a header with the schema's names on the first line"
+FROM_FOLDERS = "from the folders' names"
 DRAFT_ONE = ", which `hotset schema INPUT` can draft"
 
 SplitLines = Sequence[list[str]]
@@ -75,7 +76,7 @@ def match_columns(header: list[str], split_lines: SplitLines, wanted: Wanted, ne
     form = replace(form, labelled=wanted.has_labels(form.slots), constants=wanted.constants(form.slots))
     in_folders = some([schema.columns[slot].name for slot, _ in form.constants])
     traits = {
-        f"{in_folders} from the folders' names": in_folders,
+        f"{in_folders} {FROM_FOLDERS}": in_folders,
         "no labels": wanted.label_inputs and not form.labelled,
     }
     return replace(form, notes=(*form.notes, *(note for note, holds in traits.items() if holds)))

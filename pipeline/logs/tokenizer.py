@@ -1,6 +1,6 @@
 """The tuned parser of lines: it finds the fields, and stops at the first line that is in any way unusual.
 
-Numba renews its cache of this file only when this file changes, though `kernels` is compiled into it. Touch both.
+`kernels` is compiled into it, so Numba's cache of this file is stale after a change to that one alone.
 """
 
 import numpy as np

@@ -7,11 +7,15 @@ from fractions import Fraction
 
 from hotset.pipeline.data.chunks import ParsedLog
 from hotset.pipeline.logs.batch import Passage
+from hotset.pipeline.logs.files import InputFile
+from hotset.pipeline.logs.form import FROM_FOLDERS
 from hotset.pipeline.logs.sources import place
+from hotset.pipeline.logs.wanted import Wanted
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.units import format_share
 from hotset.schemas import layout
-from hotset.schemas.errors import InputError
+from hotset.schemas.errors import DatasetError, InputError
+from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Input
 
 _WARNING_SHARE = Fraction(1, 100)
@@ -40,10 +44,22 @@ def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None
         build.progress.warn(f"Warning: {_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
 
 
-def screen_finished(inputs: Sequence[Input], dataset: str, max_bad_share: Fraction | None) -> None:
-    """The ceiling shapes no dataset, so one that is up to date may have been made without it."""
+def screen_finished(
+    build: Build, files: Sequence[InputFile], schema: LogSchema, max_bad_share: Fraction | None
+) -> None:
+    """What the fingerprint of a dataset that is up to date does not cover: the ceiling, and its inputs' paths."""
+    assert build.finished
+    inputs = build.finished.inputs
     if max_bad_share is not None and _bad_share(inputs) > max_bad_share:
-        raise InputError(f"{_over_the_ceiling(inputs, max_bad_share)} See {dataset}/{layout.REJECTED}")
+        raise InputError(f"{_over_the_ceiling(inputs, max_bad_share)} See {build.out}/{layout.REJECTED}")
+    if any(FROM_FOLDERS in source.form for source in inputs):
+        before = (Wanted(schema, name).in_folders for name in dict.fromkeys(i.path.split("::")[0] for i in inputs))
+        now = (Wanted(schema, file.location).in_folders for file in files)
+        if not all(values in now for values in before):  # in order, though a file may have been passed over
+            raise DatasetError(
+                f"{build.out} was made from the same files in folders of other names, and so with other values. "
+                "Add --overwrite to replace it, or choose another --out."
+            )
 
 
 def _refuse_one_label(log: ParsedLog, passages: Sequence[Passage], name: str) -> None:

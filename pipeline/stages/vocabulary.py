@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 
 from hotset.pipeline import values
 from hotset.pipeline.data.histograms import Histograms
-from hotset.pipeline.data.kept import with_nulls
 from hotset.pipeline.data.ranking import Ranking
 from hotset.pipeline.data.vocabulary import Vocabulary, digest_values, id_space
 from hotset.pipeline.runtime.build import Build
@@ -97,7 +96,7 @@ def _write_parts(context: tuple[Ranking, str], parts: list[_Part]) -> list[_Writ
         ids = np.arange(part.first_id, part.end_id, dtype=np.int32)
         arrays = [shards.as_arrow(ids), texts, *map(shards.as_arrow, numbers)]
         if "parents" in names:
-            arrays[-1] = with_nulls(numbers[-1], (numbers[-1] > 0) | (ids < layout.RESERVED_ROWS))
+            arrays[-1] = values.with_nulls(numbers[-1], (numbers[-1] > 0) | (ids < layout.RESERVED_ROWS))
         stored = _store(dataset, part, pa.Table.from_arrays(arrays, ["id", *names.values()]))
         written.append(_Written(stored, digest_values(texts)))
     return written

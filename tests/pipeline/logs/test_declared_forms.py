@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 from hotset.pipeline import preprocess
-from hotset.schemas import InputError, SettingsError
+from hotset.schemas import DatasetError, InputError, SettingsError
 from tests.pipeline.logs.own import ITEM, LABEL, rejected, run, write_log, write_schema
 from tests.pipeline.shop import read, write
 
@@ -225,6 +225,17 @@ def test_columns_in_folders_names(content, tmp_path):
         (0, "8", "mug", None),
     ]
     assert [tuple(sample.values()) for sample in read(tmp_path / "logs", tmp_path, schema)] == expected
+
+
+def test_a_dataset_is_not_up_to_date_once_a_folder_is_renamed(tmp_path):
+    write(tmp_path / "logs/item=hat/log", ["y", "1", "0"])
+    schema = write_schema(tmp_path, LABEL, ITEM)
+    assert read(tmp_path / "logs", tmp_path, schema) == [{"label": 1, "item": "hat"}, {"label": 0, "item": "hat"}]
+    (tmp_path / "logs").rename(tmp_path / "moved")
+    read(tmp_path / "moved", tmp_path, schema)
+    (tmp_path / "moved/item=hat").rename(tmp_path / "moved/item=cap")
+    with pytest.raises(DatasetError, match="folders of other names"):
+        read(tmp_path / "moved", tmp_path, schema)
 
 
 def test_a_files_own_column_comes_before_its_folders(tmp_path):
