@@ -135,14 +135,13 @@ class TextParser:
     def _split(self, draft: Draft, position: int) -> int:
         newlines = np.flatnonzero(np.frombuffer(self._block, np.uint8)[position : self._size] == ord("\n")) + position
         bounds = np.append(position, newlines[: draft.room.shape[1]] + 1)
-        records = self._records(bounds)
-        sure = self._splitter.are_ordinary(records)
-        if self.batch.schema.multiline and not sure.all():
-            bounds = self._join(bounds, np.flatnonzero(~sure))
-            records = self._records(bounds)
-            sure = self._splitter.are_ordinary(records)
+        if self.batch.schema.multiline:
+            bounds, records, sure = self._joined(bounds)
             line_breaks = np.diff(newlines.searchsorted(bounds - 1, side="right")) - 1
-            draft.line_breaks = {place: int(line_breaks[place]) for place in np.flatnonzero(line_breaks > 0).tolist()}
+            broken = np.flatnonzero(line_breaks > 0)
+            draft.line_breaks = dict(zip(broken.tolist(), line_breaks[broken].tolist(), strict=True))
+        else:
+            records, sure = self._records(bounds)
         sure &= ~np.isin(bounds[:-1], self._headers)
         if sure.any():
             places = slice(len(sure)) if sure.all() else np.flatnonzero(sure)
@@ -156,9 +155,25 @@ class TextParser:
                 break
         return int(bounds[draft.size])
 
-    def _records(self, bounds: NDArray[np.int64]) -> pa.Array:
+    def _records(self, bounds: NDArray[np.int64]) -> tuple[pa.Array, NDArray[np.bool_]]:
+        """And whether each is ordinary."""
         records = lines_between(self._block, bounds)
-        return pc.replace_substring(records, "\r\n", "\n") if b"\r" in self._block else records
+        if b"\r" in self._block:
+            records = pc.replace_substring(records, "\r\n", "\n")
+        return records, self._splitter.are_ordinary(records)
+
+    def _joined(self, bounds: NDArray[np.int64]) -> tuple[NDArray[np.int64], pa.Array, NDArray[np.bool_]]:
+        """Guess that a record ends where the quotes so far are even. If all those are ordinary, that was right."""
+        text = np.frombuffer(self._block, np.uint8)
+        quotes = np.flatnonzero(text[bounds[0] : bounds[-1]] == ord('"')) + bounds[0]
+        if escape := self.batch.schema.escape:
+            quotes = quotes[text[quotes - 1] != ord(escape)]
+        guess = bounds[quotes.searchsorted(bounds) % 2 == 0]
+        records, sure = self._records(guess)
+        if len(sure) and sure.all():
+            return guess, records, sure
+        bounds = self._join(bounds, np.flatnonzero(~self._records(bounds)[1]))
+        return bounds, *self._records(bounds)
 
     def _join(self, bounds: NDArray[np.int64], doubtful: NDArray[np.intp]) -> NDArray[np.int64]:
         """The bounds of records, from those of lines. Only a `doubtful` line can open one that goes on."""

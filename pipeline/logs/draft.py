@@ -68,8 +68,8 @@ class Draft:
         """How many lines of the log lie before each place, and before the draft's end."""
         lines = np.ones(self.size + 1, np.int64)
         lines[0] = 0
-        for place, line_breaks in self.line_breaks.items():
-            lines[place + 1 : place + 2] += line_breaks
+        places, line_breaks = np.array([list(self.line_breaks), list(self.line_breaks.values())], np.int64)
+        lines[places[places < self.size] + 1] += line_breaks[places < self.size]
         return lines.cumsum()
 
     def prune(self, wanted: NDArray[np.bool_] | None = None) -> None:

@@ -22,6 +22,7 @@ from hotset.pipeline.logs.form import BadForm, Form, match_columns, mismatch, sl
 from hotset.pipeline.logs.splitting import lines_between
 from hotset.pipeline.logs.wanted import Wanted
 from hotset.pipeline.values import text_buffers
+from hotset.schemas.shards import as_arrow
 
 MAX_NESTING = 128
 
@@ -96,7 +97,7 @@ class JsonParser:
         """Parse whole lines followed by padding. No record spans two blocks, so the last is like any other."""
         batch = self.batch
         text = np.frombuffer(block, np.uint8)[: -kernels.PADDING]
-        bounds = np.unique(np.concatenate([[0], np.flatnonzero(text == ord("\n")) + 1, [len(text)]]))
+        bounds = np.concatenate([[0], np.flatnonzero(text[:-1] == ord("\n")) + 1, [len(text)]])
         too_long = np.flatnonzero(np.diff(bounds) > plain.MAX_LINE_BYTES)
         bounds = bounds[: too_long[0] + 1] if len(too_long) else bounds
         while len(bounds) > 1:
@@ -113,7 +114,9 @@ class JsonParser:
 
     def _fill(self, draft: Draft, records: pa.Array) -> None:
         draft.size = len(records)
-        draft.blanks = np.flatnonzero(arrays.flags(pc.match_substring_regex(records, r"^\s*$"))).tolist()
+        offsets, text = text_buffers(records)
+        odd = np.flatnonzero(text[offsets[:-1]] != ord("{"))
+        draft.blanks = odd[arrays.flags(pc.match_substring_regex(records.take(as_arrow(odd)), r"^\s*$"))].tolist()
         for place in _too_deep(records):
             draft.fail(place, plain.BadLine(f"it is nested more deeply than the limit of {MAX_NESTING}"))
         draft.prune()
@@ -122,11 +125,13 @@ class JsonParser:
         except halving.FAILURES:
             self._find_bad_lines(draft, records)
             frame = self._read(_left_of(records, draft))
-        columns: dict[int, pl.Series] = {}
-        for slot, values in zip(self.form.slots, frame, strict=True):
-            columns[slot] = columns[slot].fill_null(values) if slot in columns else values
-        self._refuse_large_floats(draft, frame, records)
-        read_arrays(self.batch, draft, {slot: arrays.from_polars(values) for slot, values in columns.items()})
+        table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
+        found = {key: table[key].combine_chunks() for key in self.form.header}
+        self._refuse_large_floats(draft, found, records)
+        columns: dict[int, pa.Array] = {}
+        for slot, values in zip(self.form.slots, found.values(), strict=True):
+            columns[slot] = pc.coalesce(columns[slot], values) if slot in columns else values
+        read_arrays(self.batch, draft, columns)
 
     def _read(self, records: pa.Array) -> pl.DataFrame:
         if not len(records):
@@ -147,18 +152,24 @@ class JsonParser:
                 break
         draft.prune()
 
-    def _refuse_large_floats(self, draft: Draft, frame: pl.DataFrame, records: pa.Array) -> None:
+    def _refuse_large_floats(self, draft: Draft, found: dict[str, pa.Array], records: pa.Array) -> None:
         """Polars spells 1e20 as digits, which would pass for an exact id."""
-        for key, slot in zip(self.form.header, self.form.slots, strict=True):
-            column = self.batch.schema.columns[slot]
-            if column.role == "dense" or column.type not in ("integer", "hex", "string"):
-                continue
-            values = frame[key].list.explode() if key in (self.form.json_lists or ()) else frame[key]
-            if (values.str.len_bytes() >= 16).any():
-                pattern = rf'"{re.escape(key)}"\s*:\s*(\[([^\]"]*,)?\s*)?{_LARGE_FLOAT}'
-                floats = arrays.flags(pc.match_substring_regex(_left_of(records, draft), pattern.encode()))
-                for index in np.flatnonzero(floats).tolist():
-                    draft.fail(index, plain.BadLine(f"its value {plain.INEXACT}", column.name))
+        columns = {key: self.batch.schema.columns[slot] for key, slot in zip(found, self.form.slots, strict=True)}
+        ids = [key for key, c in columns.items() if c.role != "dense" and c.type in ("integer", "hex", "string")]
+        long = [key for key in ids if _longest(found[key]) >= 16]
+        left = _left_of(records, draft)
+        if not long or not pc.any(pc.match_substring_regex(left, rf"[:\[,]\s*{_LARGE_FLOAT}")).as_py():
+            return
+        for key in long:
+            pattern = rf'"{re.escape(key)}"\s*:\s*(\[([^\]"]*,)?\s*)?{_LARGE_FLOAT}'
+            for index in np.flatnonzero(arrays.flags(pc.match_substring_regex(left, pattern.encode()))).tolist():
+                draft.fail(index, plain.BadLine(f"its value {plain.INEXACT}", columns[key].name))
+
+
+def _longest(values: pa.Array) -> int:
+    """In bytes, of strings or lists of them."""
+    texts = values.flatten() if arrays.is_list(values.type) else values
+    return int(np.diff(text_buffers(texts)[0]).max(initial=0)) if len(texts) else 0
 
 
 def _left_of(records: pa.Array, draft: Draft) -> pa.Array:

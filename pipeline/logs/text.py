@@ -15,6 +15,8 @@ from hotset.pipeline.logs.sources import Piece
 from hotset.schemas import storage
 
 BLOCK_BYTES = 2 << 20
+_JSON_BLOCKS = 4
+"""JSON's lines are long, and each column of a block costs a few calls."""
 _PADDING = bytes(kernels.PADDING)
 
 
@@ -28,8 +30,11 @@ def read_text(
     form = piece.source.form
     assert form
     parser = JsonParser(form, batch) if form.is_json else TextParser(form, batch, pad_short_rows=pad_short_rows)
+    size = BLOCK_BYTES * (_JSON_BLOCKS if form.is_json else 1)
     seekable = piece.source.seekable
-    for block in _file_blocks(piece, batch.cursor) if seekable else _stream_blocks(piece, batch.cursor, content):
+    for block in (
+        _file_blocks(piece, batch.cursor, size) if seekable else _stream_blocks(piece, batch.cursor, size, content)
+    ):
         yield from parser.parse(block, is_last=False)
     if form.multiline:
         yield from parser.parse(_PADDING)
@@ -42,7 +47,7 @@ def _read_block(stream: Any, size: int) -> bytes:
     return b"".join([content, rest, _PADDING]) if content else b""
 
 
-def _file_blocks(piece: Piece, cursor: int) -> Iterator[bytes]:
+def _file_blocks(piece: Piece, cursor: int, size: int) -> Iterator[bytes]:
     assert piece.source.form
     assert piece.stop
     with containers.blaming(piece.source.name), storage.open_read(piece.source.file.location) as file:
@@ -59,12 +64,12 @@ def _file_blocks(piece: Piece, cursor: int) -> Iterator[bytes]:
         else:
             file.seek(position)
         position += _discard(stream, cursor)
-        while position < piece.stop and (block := _read_block(stream, min(BLOCK_BYTES, piece.stop - position))):
+        while position < piece.stop and (block := _read_block(stream, min(size, piece.stop - position))):
             position += len(block) - kernels.PADDING
             yield block
 
 
-def _stream_blocks(piece: Piece, cursor: int, content: containers.Stream | None) -> Iterator[bytes]:
+def _stream_blocks(piece: Piece, cursor: int, size: int, content: containers.Stream | None) -> Iterator[bytes]:
     """A stream cannot be cut into pieces, but a second thread can inflate it while this one parses."""
     source = piece.source
     assert source.form
@@ -72,10 +77,12 @@ def _stream_blocks(piece: Piece, cursor: int, content: containers.Stream | None)
     with containers.blaming(source.name), contextlib.closing(members), ThreadPoolExecutor(1) as pool:
         stream = _as_utf8_lines(content or containers.decompressed(next(members)[2])[0], source.form)
         _discard(stream, piece.start + cursor)
-        ahead = [pool.submit(_read_block, stream, BLOCK_BYTES) for _ in range(min(source.bytes >> 17, 16) + 1)]
+        ahead = [
+            pool.submit(_read_block, stream, size) for _ in range(min(16 * source.bytes, 16 * BLOCK_BYTES) // size + 1)
+        ]
         try:
             while block := ahead.pop(0).result():
-                ahead.append(pool.submit(_read_block, stream, BLOCK_BYTES))
+                ahead.append(pool.submit(_read_block, stream, size))
                 yield block
         finally:
             pool.shutdown(cancel_futures=True)
