@@ -68,9 +68,9 @@ class Memory:
     device: dict[str, int]
     """Of: hot rows, cold rows, staging, skipping, model, batch."""
     host: dict[str, int]
-    """Of: hot rows, cold rows, skipping, feed."""
+    """Of: hot rows, cold rows, file's index, skipping, feed."""
     disk: dict[str, int]
-    """Under --cold-storage, of: hot rows, cold rows, spare, index."""
+    """Under --cold-storage, of: hot rows, cold rows, spare."""
 
 
 def record_values(optimizer: str, dim: int) -> int:
@@ -138,7 +138,7 @@ def of_rows(
         return Memory(device, stored, {})
     rows = sum(on_host.values())
     spare = spare_records(rows)
-    return Memory(device, {}, {**stored, "spare": 4 * values * spare, "index": 9 * rows + spare})
+    return Memory(device, {"file's index": 4 * rows + (rows + spare) // 8}, {**stored, "spare": 4 * values * spare})
 
 
 def spare_records(rows: int) -> int:

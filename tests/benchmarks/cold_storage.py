@@ -63,7 +63,7 @@ def feed(dataset, tiny, storage):
         rates = [rate_of(embedding, reader, epoch) for epoch in range(2)]
     if not storage:
         return *rates, None
-    descriptor, mapped = files[-3]  # the records, which their index follows
+    descriptor, mapped = files[-1]
     mapped.flush()
     mapped.madvise(mmap.MADV_DONTNEED)  # the cache keeps pages that are dirty or mapped
     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
@@ -81,9 +81,10 @@ def train(dataset, storage):
             peak = max(peak, int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]))
             time.sleep(0.02)
 
-    def write(path, content):
+    def write(path, *parts):
         nonlocal checksum
-        checksum = zlib.crc32(content, checksum)
+        for part in parts:
+            checksum = zlib.crc32(part, checksum)
 
     threading.Thread(target=watch, daemon=True).start()
     with (

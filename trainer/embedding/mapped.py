@@ -9,7 +9,6 @@ place that the row leaves is then free. Reads are scattered, and writes are in o
 """
 
 import fcntl
-import math
 import mmap
 import os
 import tempfile
@@ -19,7 +18,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
 from hotset.schemas.memory import spare_records
@@ -62,9 +61,9 @@ class ColdFolder:
     def close(self) -> None:
         self._mark.close()
 
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    def zeros(self, rows: int, width: int) -> NDArray[np.float32]:
         """Its space is reserved now, since a full disk under a mapping would kill the process."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
+        size = 4 * rows * width
         try:
             with tempfile.TemporaryFile(dir=self._folder) as file:
                 os.posix_fallocate(file.fileno(), 0, size)
@@ -74,41 +73,32 @@ class ColdFolder:
                 f"--cold-storage {self._folder} cannot hold {size / 2**30:,.1f} GiB of rows: {error.strerror}. "
                 "Make room there, or choose another folder."
             ) from error
-        return np.frombuffer(mapping, dtype).reshape(shape)
+        return np.frombuffer(mapping, np.float32).reshape(rows, width)
 
 
 class MappedRecords:
     """`records`, and the place in them of each of so many rows."""
 
     def __init__(self, folder: ColdFolder, rows: int, width: int) -> None:
-        self.records = folder.zeros((rows + spare_records(rows), width), np.float32)
-        self._places = folder.zeros((rows,), np.int64)
-        self._taken = folder.zeros((len(self.records),), bool)
+        places = rows + spare_records(rows)
+        self.records = folder.zeros(places, width)
+        place_type: Any = np.uint32 if places <= 1 << 32 else np.uint64
+        self._places = np.arange(rows, dtype=place_type)
+        self._taken = np.packbits(np.repeat([True, False], [rows, places - rows]), bitorder="little")
         self._cursor = rows
-        _lay_in_order(self._places, self._taken)
 
     def find(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Their places, whose pages are then on their way."""
-        places = _look_up(self._places, rows)
-        ask_ahead(self.records, places)
-        return places
+        return _look_up(self._places, rows)
 
     def move(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """New places for distinct rows, whose whole records the caller must write there."""
         places = np.empty(len(rows), np.int64)
-        self._cursor = _move(self._places, self._taken, self._cursor, rows, places)
+        self._cursor = _move(self._places, self._taken, len(self.records), self._cursor, rows, places)
         return places
 
 
 @compiled
-def _lay_in_order(places: NDArray[np.int64], taken: NDArray[np.bool_]) -> None:
-    for row in range(len(places)):
-        places[row] = row
-        taken[row] = True
-
-
-@compiled
-def _look_up(places: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.int64]:
+def _look_up(places: NDArray[np.unsignedinteger], rows: NDArray[np.int64]) -> NDArray[np.int64]:
     found = np.empty(len(rows), np.int64)
     for i, row in enumerate(rows):
         intrinsics.prefetch_row(places, rows[min(i + _AHEAD_ROWS, len(rows) - 1)])
@@ -118,15 +108,22 @@ def _look_up(places: NDArray[np.int64], rows: NDArray[np.int64]) -> NDArray[np.i
 
 @compiled
 def _move(
-    places: NDArray[np.int64], taken: NDArray[np.bool_], cursor: int, rows: NDArray[np.int64], new: NDArray[np.int64]
+    places: NDArray[np.unsignedinteger],
+    taken: NDArray[np.uint8],
+    end: int,
+    cursor: int,
+    rows: NDArray[np.int64],
+    new: NDArray[np.int64],
 ) -> int:
+    """`taken` has a bit for each place up to `end`. Returns the cursor."""
     for i, row in enumerate(rows):
         intrinsics.prefetch_row(places, rows[min(i + 2 * _AHEAD_ROWS, len(rows) - 1)])
-        intrinsics.prefetch_row(taken, places[rows[min(i + _AHEAD_ROWS, len(rows) - 1)]])
-        taken[places[row]] = False
-        while taken[cursor]:
-            cursor = cursor + 1 if cursor + 1 < len(taken) else 0
-        taken[cursor] = True
+        intrinsics.prefetch_row(taken, np.int64(places[rows[min(i + _AHEAD_ROWS, len(rows) - 1)]]) >> 3)
+        old = np.int64(places[row])
+        taken[old >> 3] ^= 1 << (old & 7)
+        while taken[cursor >> 3] >> (cursor & 7) & 1:
+            cursor = cursor + 1 if cursor + 1 < end else 0
+        taken[cursor >> 3] |= 1 << (cursor & 7)
         places[row] = new[i] = cursor
     return cursor
 

@@ -115,7 +115,7 @@ class Ranks:
     def exchange(self, ours: Tensor, everyone: Tensor) -> None:
         """Lay the ranks' tensors end to end, on their devices."""
         with _talking():
-            dist.all_gather_into_tensor(everyone, ours)
+            dist.all_gather(list(everyone.chunk(self.size)), ours)
 
     def add_up(self, values: Tensor) -> None:
         """In place, on their devices."""

@@ -13,6 +13,7 @@ _WAYS_OUT = {
     "hot rows": f"{_SMALLER_ROWS}, or shrink the hot set with `hotset rebudget`.",
     "cold rows": f"Keep them in a file with --cold-storage FOLDER, under --placement staged. {_SMALLER_ROWS} "
     "for smaller rows, or preprocess with --min-count for fewer.",
+    "file's index": "Preprocess with --min-count or --max-table-rows for fewer rows.",
     "staging": "Lower --staging-rows.",
     "skipping": "Use --skip off, or shrink the hot set with `hotset rebudget`.",
     "model": "Choose narrower layers with --bottom and --top.",

@@ -66,6 +66,8 @@ class ColdStore:
         if self._file:
             replaces = not outward and records.shape[1] == self._records.shape[1]
             places = self._file.move(places) if replaces else self._file.find(places)
+            if outward:  # writes come in order, which the system's own reading ahead serves in larger pieces
+                mapped.ask_ahead(self._records, places)
         threads.spread(lambda share: _move(self._records, places[share], records[share], outward), len(rows))
 
 

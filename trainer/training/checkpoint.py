@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from hotset.schemas import Manifest, SettingsError, records, storage
@@ -32,6 +33,7 @@ from hotset.trainer.training.order import Position
 FORMAT_VERSIONS = (1, 2)
 INDEX = "checkpoint.json"
 
+_TYPES = {torch.float32: "F32", torch.int32: "I32", torch.int8: "I8", torch.bool: "BOOL"}
 _FILE = re.compile(r"checkpoint-[0-9a-f]{12}/part-\d{5,}\.safetensors")
 _FIRST_SHAPES = {
     "kaggle": {"bottom": [512, 256, 64], "top": [512, 256]},
@@ -182,10 +184,28 @@ def new_folder(run: Path) -> str:
 def write_file(run: Path, folder: str, number: int, tensors: dict[str, Tensor]) -> tuple[str, int]:
     """Returns its entry of `Checkpoint.files`."""
     name = f"{folder}/part-{number:05d}.safetensors"
-    content = safetensors.torch.save(tensors)
-    _write_through(run / name, content)
+    parts = _as_safetensors(tensors)
+    _write_through(run / name, *parts)
     _sync_folder(run / folder)
-    return name, zlib.crc32(content)
+    crc = 0
+    for part in parts:
+        crc = zlib.crc32(part, crc)
+    return name, crc
+
+
+def _as_safetensors(tensors: dict[str, Tensor]) -> list[bytes | memoryview]:
+    """A header, and then views of the tensors. `safetensors.torch.save` would hold them in memory twice more."""
+    entries = {}
+    contents = []
+    end = 0
+    for name, tensor in sorted(tensors.items(), key=lambda item: -item[1].itemsize):  # so that each is aligned
+        offsets = [end, end + tensor.nbytes]
+        entries[name] = {"dtype": _TYPES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": offsets}
+        contents.append(tensor.detach().cpu().numpy().ravel().view("u1").data)
+        end += tensor.nbytes
+    header = json.dumps(entries).encode()
+    header += b" " * (-len(header) % 8)
+    return [len(header).to_bytes(8, "little") + header, *contents]
 
 
 def commit(run: Path, checkpoint: Checkpoint) -> None:
@@ -210,9 +230,9 @@ def sweep(run: Path) -> None:
             folder.rmdir()
 
 
-def _write_through(path: Path, content: bytes) -> None:
+def _write_through(path: Path, *parts: bytes | memoryview) -> None:
     with path.open("wb") as file:
-        file.write(content)
+        file.writelines(parts)
         file.flush()
         os.fsync(file.fileno())
 

@@ -38,10 +38,11 @@ def write(run: Path, others: Mapping[str, Tensor], tables: Tables) -> dict[str, 
         tensors = {f"rows/{p.table}/{p.first_id}": tables.copy_out(tables.numbering.of_piece(p)) for p in ours}
         for _ in range(len(ours), max(len(contents[other]) for other in numbers.values())):
             tables.copy_out(np.empty(0, np.int64))  # the others still need our rows
-        if number == 0:  # safetensors refuses tensors that share memory
-            tensors |= {name: tensor.detach().to("cpu", copy=True) for name, tensor in others.items()}
+        if number == 0:
+            tensors.update(others)
         if number is not None:
             written.append((number, write_file(run, folder, number, tensors)))
+        tensors.clear()  # before the next file's are fetched
     return dict(entry for _, entry in sorted(file for theirs in ranks.gather(written) for file in theirs))
 
 

@@ -176,7 +176,7 @@ def test_failures_leave_the_last_checkpoint_intact(dataset, run, half_done, tmp_
         torch.testing.assert_close(tensors_of(run), tensors_of(half_done), rtol=0, atol=0)
         assert len(list(run.glob("checkpoint-*"))) == 1
 
-    def full_disk(path, content):
+    def full_disk(path, content, *more):
         path.write_bytes(content[:10])
         raise OSError(errno.ENOSPC, "No space left on device")
 

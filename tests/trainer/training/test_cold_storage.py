@@ -51,7 +51,7 @@ def test_resident_has_no_rows_for_it():
 
 def test_pages_are_asked_for_only_when_some_are_missing(tmp_path):
     with contextlib.closing(mapped.ColdFolder(tmp_path, "ids")) as folder:
-        records = folder.zeros((10_000, 33), np.float32)
+        records = folder.zeros(10_000, 33)
     places = np.arange(0, 10_000, 7)
     assert mapped.ask_ahead(records, places) == len(places)
     records[:] = 1

@@ -40,7 +40,7 @@ def test_the_defaults_are_fits():
 def test_tables_that_do_not_fit_name_the_option_that_helps(short_dataset, tmp_path, monkeypatch, capsys):
     options = {"embedding_dim": 512, "batch_size": 1, "staging_rows": 3, "top": (), "bottom": (), "skip": OFF}
     told = memory.of_training(Manifest.load(short_dataset), small(**options).for_memory())
-    monkeypatch.setattr(devices, "free_bytes", lambda device: sum(told.device.values()) + told.host["feed"])
+    monkeypatch.setattr(devices, "free_bytes", lambda device: sum(told.device.values()) + 2 * told.host["feed"])
     with pytest.raises(RunError, match=r"largest part is the cold rows.*--cold-storage"):
         fit(short_dataset, tmp_path / "run", small(**options))
     fit(short_dataset, tmp_path / "run", small(**options, cold_storage=tmp_path / "cold"), progress=True)

@@ -127,8 +127,8 @@ def test_running_out_of_memory_is_no_lost_rank(short_dataset, tmp_path, monkeypa
     def exhausted(*tensors):
         torch.empty(1 << 60, dtype=torch.uint8)
 
-    monkeypatch.setattr(torch.distributed, "all_gather_into_tensor", exhausted)
-    monkeypatch.setattr(Step, "__call__", lambda step, batch: Ranks().exchange(None, None))
+    monkeypatch.setattr(torch.distributed, "all_gather", exhausted)
+    monkeypatch.setattr(Step, "__call__", lambda step, batch: Ranks().exchange(*torch.zeros(2, 1)))
     with pytest.raises(RunError, match=r"ran out of memory\. Lower --batch-size"):
         fit(short_dataset, tmp_path, small())
 
