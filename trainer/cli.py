@@ -82,6 +82,10 @@ def fit(
         int | None,
         _option("Learning", "Stop after so many checks without a better loss, and keep the best weights.", "N"),
     ] = None,
+    unseen_share: Annotated[
+        float | None,
+        _option("Learning", "Samples whose rare ids train the unseen row.", "SHARE", show_default="0.25"),
+    ] = None,
     seed: Annotated[int, _option("Learning", "For the first weights, shuffling and skipping.", "N")] = Settings.seed,
     order: Annotated[
         str | None,
@@ -134,6 +138,7 @@ def fit(
         skip=skipping,
         checks=checks,
         patience=patience,
+        unseen_share=unseen_share,
         placement=placement,
         device=device,
         precision=precision,

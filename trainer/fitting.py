@@ -1,6 +1,7 @@
 """A dataset in; a checkpoint, a log and metrics out."""
 
 import contextlib
+import dataclasses
 import socket
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from hotset.trainer.embedding.ranks import Ranks, joined, launched
 from hotset.trainer.errors import RunError
 from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import Settings
-from hotset.trainer.training import checkpoint, summary
+from hotset.trainer.training import checkpoint, summary, unseen
 from hotset.trainer.training import warm_start as warm_starts
 from hotset.trainer.training.journal import Journal, claimed, cold_folder, require_tensorboard, unfinished_overwrite
 from hotset.trainer.training.loop import Loop, start_of
@@ -71,6 +72,9 @@ def fit(
         if saved:
             saved.check_dataset(reader.manifest, folder)
             check_resumable(saved, folder, settings, ranks)
+        if settings.unseen_share is None:  # a run goes on as it began, and the first ones had no such option
+            share = (saved.settings.unseen_share or 0.0) if saved else unseen.DEFAULT_SHARE
+            settings = dataclasses.replace(settings, unseen_share=share)
         warm = warm_starts.prepare(source, dataset, reader.manifest, settings) if source and not saved else None
 
         _require_room(reader.manifest, settings, device, ranks, journal)

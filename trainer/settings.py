@@ -62,6 +62,7 @@ class Settings:
     skip: Skipping | None = None
     checks: int = 10
     patience: int | None = None
+    unseen_share: float | None = None
 
     # On the same batches these change the result only by rounding.
     placement: str = "staged"
@@ -79,6 +80,8 @@ class Settings:
         at_least(1, **{flag(name): getattr(self, name) for name in ("epochs", "checks", "patience")})
         at_least(0, **{"--seed": self.seed})
         learning_rate(self.optimizer, self.lr)
+        if self.unseen_share is not None and not 0 <= self.unseen_share < 1:
+            raise SettingsError(f"--unseen-share is {self.unseen_share}, but must be at least 0 and below 1.")
         if self.cold_storage is not None and self.placement == "resident":
             raise SettingsError("--cold-storage is for rows on the host, and --placement resident keeps none there.")
         if self.layer_norm and self.shape.architecture == "tbsm":

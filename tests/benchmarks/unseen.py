@@ -12,53 +12,20 @@ import dataclasses
 import statistics
 import tempfile
 from collections import defaultdict
-from pathlib import Path
 from unittest import mock
 
-import numpy as np
-import pyarrow.parquet as pq
 import typer
 
-from hotset.schemas import Manifest, layout
-from hotset.trainer import Settings, Skipper, Skipping, fit
-from hotset.trainer.reader.columns import Columns
+from hotset.schemas import layout
+from hotset.trainer import Settings, Skipping, fit
 from tests.benchmarks.skipping import spread
 
-
-def random_numbers(dataset, seed):
-    return mock.patch.object(layout, "UNSEEN_ID", slice(0))  # so no row is zeroed
+CHOICES = {"random numbers": 0.0, "zeros": 0.0, "trained in 5% of the samples": 0.05, "trained in 25%": 0.25}
 
 
-def zeros(dataset, seed):
-    return contextlib.nullcontext()
-
-
-def trained(dataset, seed, share):
-    """From zeros. A share of the single-valued lookups of rare values, up to the median count, goes there."""
-    manifest = Manifest.load(dataset)
-    columns = Columns.of(manifest)
-    rng = np.random.default_rng(seed)
-    is_rare = []
-    for table in columns.ids.values():
-        parts = [pq.read_table(Path(dataset, part.path)) for part in manifest.vocabulary if part.table == table]
-        counts = np.concatenate([part["count"].to_numpy() for part in parts])
-        is_rare.append(counts <= np.quantile(counts[counts > 0], 0.5))
-
-    def redirect(self, batches, batch_size):
-        for batch in batches:
-            rare = np.stack([of_table[ids] for of_table, ids in zip(is_rare, batch.ids.T, strict=True)], axis=1)
-            chosen = rare & (batch.ids != layout.MISSING_ID) & (rng.random(rare.shape) < share)
-            yield dataclasses.replace(batch, ids=np.where(chosen, layout.UNSEEN_ID, batch.ids))
-
-    return mock.patch.object(Skipper, "filter", redirect)
-
-
-CHOICES = {
-    "random numbers": random_numbers,
-    "zeros": zeros,
-    "trained on 5% of the rare lookups": lambda dataset, seed: trained(dataset, seed, 0.05),
-    "trained on 25%": lambda dataset, seed: trained(dataset, seed, 0.25),
-}
+def first_values(choice):
+    unzeroed = mock.patch.object(layout, "UNSEEN_ID", slice(0))
+    return unzeroed if choice == "random numbers" else contextlib.nullcontext()
 
 
 def main(
@@ -67,10 +34,12 @@ def main(
     runs = defaultdict(list)
     for seed in range(seeds):
         settings = Settings(model=model, batch_size=batch_size, lr=lr, seed=seed, checks=1, skip=Skipping(mode="off"))
-        for name, choice in CHOICES.items():
-            with tempfile.TemporaryDirectory() as run, choice(dataset, seed):
+        for name, share in CHOICES.items():
+            with tempfile.TemporaryDirectory() as run, first_values(name):
                 for epoch in range(1, epochs + 1):
-                    metrics = fit(dataset, run, dataclasses.replace(settings, epochs=epoch), resume=True)
+                    metrics = fit(
+                        dataset, run, dataclasses.replace(settings, epochs=epoch, unseen_share=share), resume=True
+                    )
                     figures = {n: (metrics["validation"][n] + metrics["test"][n]) / 2 for n in ("auc", "log_loss")}
                     runs[epoch, name].append(figures)
     print("| Epochs | The unseen row | AUC | Change | Log loss |")

@@ -90,11 +90,12 @@ def write_dataset(
     lists=None,
     weighted=False,
     kept=False,
+    made_with=None,
 ):
     """`split_by` cuts the same samples by other hot rows than they were drawn for, as a new budget would.
 
     `singles` are the tables that have an id column, by number: all, by default. `lists` has each list column's
-    table and max_length.
+    table and max_length. `made_with` stands for the options of `preprocess`.
     """
     singles = list(range(len(table_rows)) if singles is None else singles)
     lists = lists or {}
@@ -140,6 +141,7 @@ def write_dataset(
         vocabulary_samples=train,
         splits=splits,
         shards=tuple(shards),
+        settings=made_with or {},
     ).save(folder)
     return folder
 
@@ -164,6 +166,7 @@ def kaggle_like(parent, samples, *, scale=1.0, hot_scale=None):
         hot_share=0.75,
         part_samples=1 << 19,
         group_samples=1 << 17,
+        made_with={"min_count": 1},
     )
 
 

@@ -27,7 +27,7 @@ def initialise(tables: Tables, seed: int) -> None:
         weights = buffer[: piece.rows]
         np.random.default_rng([seed, piece.table, piece.first_id]).random(dtype=np.float32, out=weights)
         _centre(weights.ravel(), np.float32(numbering.by_table.sizes[piece.table] ** -0.5))
-        if piece.first_id == 0:  # under --min-count 1 this row is never trained, and yet every new value looks it up
+        if piece.first_id == 0:  # every new value looks this row up, even where no sample trains it
             weights[layout.UNSEEN_ID] = 0
         return weights
 

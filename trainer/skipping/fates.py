@@ -95,7 +95,7 @@ def _decide(
     hot_sizes = ranges.hot_sizes.astype(np.int32)
     hot_offsets = ranges.hot_offsets.astype(np.uint32)
     singles = list_starts[0]
-    coin_seed = _mix(_mix(np.uint64(0), seed), toss)
+    coin_seed = mix(mix(np.uint64(0), seed), toss)
     for sample in range(len(ids)):
         intrinsics.prefetch_row(ids, sample + _AHEAD_SAMPLES)
         hot = True
@@ -114,7 +114,7 @@ def _decide(
             if not_above >= odds.alpha:
                 chance = odds.chance * (1.0 if below >= odds.alpha else odds.tie_share)
         # The coin is a hash of the sample's line, so that neither batching nor resuming changes it.
-        dropped = (_mix(coin_seed, rows[sample]) >> np.uint64(11)) * 2.0**-53 < chance
+        dropped = (mix(coin_seed, rows[sample]) >> np.uint64(11)) * 2.0**-53 < chance
         fates[sample] = hot + dropped + (dropped & (label > 0))
         weights[sample] = (given_weights[sample] if len(given_weights) else 1) / (1 - chance)
 
@@ -158,7 +158,7 @@ def _bits_of(row: np.uint32, standing: NDArray[np.uint32]) -> np.uint32:
 
 
 @compiled
-def _mix(x: np.uint64, value: int) -> np.uint64:
+def mix(x: np.uint64, value: int) -> np.uint64:
     x = (x + np.uint64(value)) * np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's constants
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

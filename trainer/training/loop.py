@@ -22,6 +22,7 @@ from hotset.trainer.training.journal import Journal
 from hotset.trainer.training.metrics import Probe
 from hotset.trainer.training.patience import Patience
 from hotset.trainer.training.state import TrainingState
+from hotset.trainer.training.unseen import StandIns
 
 _MIN_STEPS_PER_CHECK = 16
 _DISK_BYTES_PER_SECOND = 300e6  # a guess at a checkpoint's cost, until one has been timed
@@ -50,6 +51,7 @@ class Loop:
         self._state = state
         self._probe = Probe(dataset, samples, state.ranks) if manifest.shards_of("validation") else None
         """Small, so that it costs little. It guards and steers with --patience too, which so changes no step."""
+        self._stand_ins = StandIns(manifest, state.settings.unseen_share or 0.0, state.settings.seed)
         self._patience = patience
         self._journal = journal
         self._steps = len(state.reader)
@@ -93,7 +95,7 @@ class Loop:
             if position.step >= position.phase_end:
                 order.begin_phase(position, state.reader.steps)
             end = min(end, position.phase_end)
-        windows = epoch.until(end)
+        windows = (self._stand_ins.apply(window, position.epoch) for window in epoch.until(end))
         batches = Windowed(lambda samples: windows, WINDOW_SAMPLES)
         kept = state.skipper.filter(batches, batch_size=state.settings.batch_size)
         with state.timing("steps"), contextlib.closing(state.embedding.prefetch(kept)) as prefetched:
