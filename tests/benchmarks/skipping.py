@@ -69,11 +69,13 @@ def main(
     model: str = "kaggle",
     batch_size: int = 1024,
     lr: float | None = None,
+    unseen_share: float | None = None,
     device: str = "auto",
 ):
     runs = defaultdict(list)
     for seed in range(first_seed, first_seed + seeds):
         shared = {"model": model, "batch_size": batch_size, "lr": lr, "device": device, "seed": seed}
+        shared["unseen_share"] = unseen_share
         if not runs:  # loads the kernels, so that the first run is timed like the rest
             measure(dataset, Settings(**shared), stopping_after(batch_size))
         runs["off", 0].append(last := measure(dataset, Settings(**shared, skip=Skipping(mode="off"))))

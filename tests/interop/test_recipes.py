@@ -56,6 +56,12 @@ def test_plain_pytorch(follow, dataset):
     assert_learnt(follow("Plain PyTorch", dataset)["losses"], dataset)
 
 
+def test_plain_pytorch_finds_each_columns_table(tmp_path):
+    dataset = write_dataset(tmp_path, singles=[1, 2], lists={"tags": (0, 3)})
+    tables = run_recipe("today", "Plain PyTorch", dataset)["tables"]
+    assert [table.num_embeddings for table in tables] == [40, 300]
+
+
 def test_resuming_and_data_loader(follow, dataset):
     names = follow("Resuming, and DataLoader", dataset)
     rows = [row for batch in (names["first"], *names["rest"]) for row in batch.rows]
