@@ -2,15 +2,18 @@
 
     python -m tests.benchmarks.ranks [--model small] [--ranks 2] [--skip stale]
 
-Every rank has batches of 1,024. The two take turns, and a figure is the median of its runs. Memory is the sum of the
-processes' peaks, so the libraries that they share count for each.
+Every rank has batches of 1,024. The programs take turns, and a figure is the median of its runs. Memory is the sum of
+the processes' peaks, so the libraries that they share count for each. "Unconnected" is as many one-rank runs at once,
+which exchange nothing: the most that this machine's cores could give.
 """
 
+import functools
 import json
 import resource
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
 from unittest import mock
@@ -48,6 +51,12 @@ def measure(ranks, dataset, tiny, model, skip):
     return min(rates), sum(peaks)
 
 
+def unconnected(ranks, *arguments):
+    with ThreadPoolExecutor(ranks) as pool:
+        rates, peaks = zip(*pool.map(lambda _: measure(1, *arguments), range(ranks)), strict=True)
+    return sum(rates), sum(peaks)
+
+
 def main(
     model: Annotated[list[str] | None, typer.Option(show_default="small, kaggle")] = None,
     samples: Annotated[int | None, typer.Option(show_default="small 2M, others 0.5M")] = None,
@@ -57,18 +66,23 @@ def main(
     scale: float = 1.0,
     folder: Annotated[Path | None, typer.Option(help="Keeps the generated shards for the next run.")] = None,
 ):
-    print(f"| Model | One rank, samples/s | {ranks} ranks | Ratio | One rank, GiB | {ranks} ranks | Ratio |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    programs = {
+        "One rank": functools.partial(measure, 1),
+        f"{ranks} ranks": functools.partial(measure, ranks),
+        f"{ranks} unconnected": functools.partial(unconnected, ranks),
+    }
+    print("| Model | Program | Samples/s | Against one | GiB |\n|---|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         tiny = kaggle_like(folder or scratch, 5000, scale=0.01)
         for name in model or SAMPLES:
             dataset = kaggle_like(folder or scratch, samples or SAMPLES.get(name, SAMPLES["kaggle"]), scale=scale)
-            turns = [[measure(count, dataset, tiny, name, skip) for count in (1, ranks)] for _ in range(repeats)]
-            (rate, peak), (rate_of_all, peak_of_all) = (
-                map(statistics.median, zip(*runs, strict=True)) for runs in zip(*turns, strict=True)
-            )
-            speeds = f"{rate:,.0f} | {rate_of_all:,.0f} | {rate_of_all / rate:.2f}"
-            print(f"| `{name}` | {speeds} | {peak:.2f} | {peak_of_all:.2f} | {peak_of_all / peak:.2f} |", flush=True)
+            runs = {program: [] for program in programs}
+            for program in list(programs) * repeats:
+                runs[program].append(programs[program](dataset, tiny, name, skip))
+            of_one = statistics.median(rate for rate, _ in runs["One rank"])
+            for program, own in runs.items():
+                rate, peak = map(statistics.median, zip(*own, strict=True))
+                print(f"| `{name}` | {program} | {rate:,.0f} | {rate / of_one:.2f}x | {peak:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

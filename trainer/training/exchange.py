@@ -1,6 +1,6 @@
 """A step's gradients, from each rank to all, in one collective.
 
-A rank first sums its lookups' gradients by row, which leaves about a quarter of them. Its message is
+A rank first sums its lookups' gradients by row, which leaves well under half of them. Its message is
 
     the MLPs' gradients | a total for each distinct slot | those slots
 
