@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from hotset.pipeline.logs import arrays, halving, kernels, lines, plain
+from hotset.pipeline.jit import kernel
+from hotset.pipeline.logs import arrays, halving, kernels, lines, plain, tokenizer
 from hotset.pipeline.logs.batch import FatalLine, LineBatch
 from hotset.pipeline.logs.columns import read_arrays
 from hotset.pipeline.logs.default_schema import refuse_strangers
@@ -96,8 +98,10 @@ class JsonParser:
     def parse(self, block: bytes, *, is_last: bool = True) -> Iterator[None]:
         """Parse whole lines followed by padding. No record spans two blocks, so the last is like any other."""
         batch = self.batch
-        text = np.frombuffer(block, np.uint8)[: -kernels.PADDING]
-        bounds = np.concatenate([[0], np.flatnonzero(text[:-1] == ord("\n")) + 1, [len(text)]])
+        size = len(block) - kernels.PADDING
+        ends = np.empty(len(block), np.uint32)
+        count, _ = tokenizer.find_ends(np.frombuffer(block, np.uint8), size - 1, ord("\n"), ends)
+        bounds = np.concatenate([[0], ends[:count] + np.int64(1), [size]])
         too_long = np.flatnonzero(np.diff(bounds) > plain.MAX_LINE_BYTES)
         bounds = bounds[: too_long[0] + 1] if len(too_long) else bounds
         while len(bounds) > 1:
@@ -125,8 +129,7 @@ class JsonParser:
         except halving.FAILURES:
             self._find_bad_lines(draft, records)
             frame = self._read(_left_of(records, draft))
-        table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
-        found = {key: table[key].combine_chunks() for key in self.form.header}
+        found = {key: frame[key].to_arrow(compat_level=pl.CompatLevel.oldest()) for key in self.form.header}
         self._refuse_large_floats(draft, found, records)
         columns: dict[int, pa.Array] = {}
         for slot, values in zip(self.form.slots, found.values(), strict=True):
@@ -178,12 +181,22 @@ def _left_of(records: pa.Array, draft: Draft) -> pa.Array:
 
 def _too_deep(records: pa.Array) -> Iterator[int]:
     """Polars' parser goes down by recursion, and would overflow its stack."""
-    offsets, text = text_buffers(records)
-    openings = np.diff(np.flatnonzero(text | 0x20 == ord("{")).searchsorted(offsets))  # [ is { less that bit
+    openings = np.empty(len(records), np.int64)
+    _count_openings(*text_buffers(records), openings)
     for place in np.flatnonzero(openings > MAX_NESTING).tolist():
         marks = np.frombuffer(re.sub(_STRING, b"", records[place].as_py()), np.uint8) | 0x20
         if np.cumsum((marks == ord("{")).astype(int) - (marks == ord("}"))).max() > MAX_NESTING:
             yield place
+
+
+@kernel
+def _count_openings(offsets: NDArray[np.int64], text: kernels.Bytes, openings: NDArray[np.int64]) -> None:
+    for line in range(len(openings)):
+        own = text[offsets[line] : offsets[line + 1]]
+        count = 0
+        for place in range(len(own)):
+            count += own[place] | 0x20 == ord("{")  # [ is { less that bit
+        openings[line] = count
 
 
 def _cause(line: bytes, words: str) -> str:
