@@ -2,14 +2,19 @@
 
 from typing import Any
 
+import torch
+
 from hotset.schemas import storage
 from hotset.trainer import device as devices
+from hotset.trainer.models.dlrm import DLRM
+from hotset.trainer.reader.reader import ShardReader
 from hotset.trainer.settings import as_json
 from hotset.trainer.training.journal import Journal
 from hotset.trainer.training.metrics import of_split
 from hotset.trainer.training.state import TrainingState
 
 _SHORTFALL = 0.03
+_LEAST_LIVE_SHARE = 0.05
 
 
 def training_seconds(state: TrainingState) -> float:
@@ -31,6 +36,11 @@ def conclude(state: TrainingState, dataset: storage.PathLike, journal: Journal) 
             state.load_weights(best.files)
         for split in ("validation", "test"):
             splits[split] = of_split(state.model, state.tables, dataset, split, state.ranks)
+        if _ignores_dense_columns(state, dataset):
+            journal.note(
+                "The model ignores the dense columns: its bottom MLP gives zeros for nearly every sample. "
+                "Adagrad's first steps can do that. Train again with another --seed, or a lower --lr."
+            )
     if state.settings.skipping.active:
         _explain(skipping, state, journal)
         spared = state.samples_skipped * state.seconds["steps"] / state.samples_trained
@@ -54,6 +64,17 @@ def conclude(state: TrainingState, dataset: storage.PathLike, journal: Journal) 
     }
     journal.conclude(metrics)
     return metrics
+
+
+@torch.no_grad()
+def _ignores_dense_columns(state: TrainingState, dataset: storage.PathLike) -> bool:
+    """Once the ReLUs of a layer are all off, no gradient passes them, and the loss still looks plausible."""
+    if not isinstance(state.model, DLRM) or state.model.bottom is None:
+        return False
+    batch = next(iter(ShardReader(dataset, batch_size=1024, order="mixed", shuffle=False, kept=False)))
+    dense = torch.from_numpy(batch.dense[batch.dense.any(axis=1)]).to(state.device)
+    live = state.model.bottom(dense).any(dim=1)
+    return int(live.sum()) < _LEAST_LIVE_SHARE * len(live)
 
 
 def _explain(skipping: dict[str, Any], state: TrainingState, journal: Journal) -> None:

@@ -11,7 +11,7 @@ import torch
 
 from hotset.schemas import SettingsError
 from hotset.trainer import RunError, evaluate, fit, load_model, predict, save_tables
-from hotset.trainer.training import checkpoint, patience
+from hotset.trainer.training import checkpoint, patience, state
 from tests.trainer.generated import write_dataset
 from tests.trainer.reference import OFF, small, tensors_of
 from tests.trainer.training.test_checkpoints import assert_same_run, interrupted
@@ -134,3 +134,15 @@ def test_a_missing_tensorboard_is_named_before_any_work(dataset, tmp_path, monke
     with pytest.raises(RunError, match=r"\[tensorboard\] extra"):
         fit(dataset, tmp_path / "run", small(), tensorboard=True)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("bias", "notes"), [(1.0, 0), (-100.0, 1)])
+def test_a_bottom_mlp_that_has_died_is_noted(dataset, tmp_path, monkeypatch, bias, notes):
+    def with_bias(*arguments, build=state.build):
+        model = build(*arguments)
+        model.bottom[-2].bias.data.fill_(bias)
+        return model
+
+    monkeypatch.setattr(state, "build", with_bias)
+    metrics = fit(dataset, tmp_path, small(skip=OFF))
+    assert sum("ignores the dense columns" in note for note in metrics["notes"]) == notes
