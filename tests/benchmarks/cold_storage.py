@@ -2,9 +2,10 @@
 
     python -m tests.benchmarks.cold_storage [--folder FOLDER] [--part feed] [--part fit]
 
-`feed` times all but the step, for a first epoch and a second, and then for a few windows after the file has been
-dropped from the page cache. `fit` trains the `small` model, and compares anonymous memory and the final weights.
-Each program has a process of its own. The file lies in --folder, and is gone afterwards.
+`feed` times all but the step: for six epochs, since their speed depends on which part of the file is being written, and
+then for a few windows after the file has been dropped from the page cache. `fit` trains the `small` model, and compares
+anonymous memory and the final weights. Each program has a process of its own. The file lies in --folder, and is gone
+afterwards.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import itertools
 import mmap
 import os
 import re
+import statistics
 import tempfile
 import threading
 import time
@@ -34,6 +36,7 @@ from hotset.trainer.training.journal import cold_folder
 from tests.benchmarks.train import in_own_process
 from tests.trainer.generated import kaggle_like
 
+EPOCHS = 6
 UNCACHED_STEPS = 512
 
 
@@ -46,7 +49,7 @@ def rate_of(embedding, reader, epoch, steps=None):
 
 
 def feed(dataset, tiny, storage):
-    """Samples a second: in two epochs, and then without the cache."""
+    """Samples a second: over all epochs, in the slowest and in the fastest, and then without the cache."""
     files = []
 
     def mapping(descriptor, size, real=mmap.mmap):
@@ -60,14 +63,15 @@ def feed(dataset, tiny, storage):
             tables = Tables(Numbering(reader.manifest), 16, optimizer, "staged", 1 << 19, "plain", HOST, folder=folder)
         initialise(tables, seed=0)
         embedding = layer_over(tables, "generated")
-        rates = [rate_of(embedding, reader, epoch) for epoch in range(2)]
+        epochs = [rate_of(embedding, reader, epoch) for epoch in range(EPOCHS)]
+    rates = statistics.harmonic_mean(epochs), min(epochs), max(epochs)
     if not storage:
         return *rates, None
     descriptor, mapped = files[-1]
     mapped.flush()
     mapped.madvise(mmap.MADV_DONTNEED)  # the cache keeps pages that are dirty or mapped
     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-    return *rates, rate_of(embedding, reader, 2, UNCACHED_STEPS)
+    return *rates, rate_of(embedding, reader, EPOCHS, UNCACHED_STEPS)
 
 
 def train(dataset, storage):
@@ -108,7 +112,7 @@ def main(
         if "feed" in (part or ["feed"]):
             dataset = kaggle_like(folder or scratch, feed_samples, **sizes)
             tiny = kaggle_like(folder or scratch, 5000, scale=0.01)
-            print("| Cold rows in | Feed, samples/s | Second epoch | Cold cache |\n|---|--:|--:|--:|")
+            print("| Cold rows in | Feed, samples/s | Slowest epoch | Fastest | Cold cache |\n|---|--:|--:|--:|--:|")
             for name, storage in programs.items():
                 rates = in_own_process(feed, dataset, tiny, storage and f"{storage}-feed")
                 print(f"| {name} | {' | '.join(f'{rate:,.0f}' if rate else '' for rate in rates)} |", flush=True)

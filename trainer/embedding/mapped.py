@@ -6,9 +6,13 @@ copies rows out of it, so none depends on it.
 To write a row back where it lay would dirty a whole page for it, and the disk would have to take all those pages. So
 the file has spare places, and a cursor goes round it and puts each row that comes back into the next free one. The
 place that the row leaves is then free. Reads are scattered, and writes are in order.
+
+Those writes go past the mapping, a stretch at a time. Through it, each page that the disk has taken would fault again.
 """
 
+import errno
 import fcntl
+import itertools
 import mmap
 import os
 import tempfile
@@ -22,11 +26,12 @@ from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
 from hotset.schemas.memory import spare_records
-from hotset.trainer import intrinsics
+from hotset.trainer import intrinsics, threads
 from hotset.trainer.errors import RunError
 
 _SAMPLED_ROWS = 128
 _AHEAD_ROWS = 32
+_STRETCH_BYTES = 1 << 20
 _PAGE_BYTES = mmap.PAGESIZE
 _WILL_NEED = mmap.MADV_WILLNEED
 _madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.int64, numba.int64, numba.int32))
@@ -37,7 +42,7 @@ class ColdFolder:
     """Holds a rank's place in a folder against other runs, until it is closed or its process dies."""
 
     def __init__(self, folder: Path, id_space: str, rank: int = 0) -> None:
-        self._folder = folder
+        self.path = folder
         try:
             folder.mkdir(parents=True, exist_ok=True)
             self._mark = (folder / f"hotset-rank-{rank}.lock").open("a+b", buffering=0)
@@ -61,19 +66,11 @@ class ColdFolder:
     def close(self) -> None:
         self._mark.close()
 
-    def zeros(self, rows: int, width: int) -> NDArray[np.float32]:
-        """Its space is reserved now, since a full disk under a mapping would kill the process."""
-        size = 4 * rows * width
-        try:
-            with tempfile.TemporaryFile(dir=self._folder) as file:
-                os.posix_fallocate(file.fileno(), 0, size)
-                mapping = mmap.mmap(file.fileno(), size)
-        except OSError as error:
-            raise RunError(
-                f"--cold-storage {self._folder} cannot hold {size / 2**30:,.1f} GiB of rows: {error.strerror}. "
-                "Make room there, or choose another folder."
-            ) from error
-        return np.frombuffer(mapping, np.float32).reshape(rows, width)
+    def cannot_hold(self, size: int, error: OSError) -> RunError:
+        return RunError(
+            f"--cold-storage {self.path} cannot hold {size / 2**30:,.1f} GiB of rows: {error.strerror}. "
+            "Make room there, or choose another folder."
+        )
 
 
 class MappedRecords:
@@ -81,7 +78,15 @@ class MappedRecords:
 
     def __init__(self, folder: ColdFolder, rows: int, width: int) -> None:
         places = rows + spare_records(rows)
-        self.records = folder.zeros(places, width)
+        size = 4 * places * width
+        self._folder = folder
+        try:
+            self._file = tempfile.TemporaryFile(dir=folder.path)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+            os.posix_fallocate(self._file.fileno(), 0, size)  # a full disk under a mapping would kill the process
+            self.records = np.frombuffer(mmap.mmap(self._file.fileno(), size), np.float32).reshape(places, width)
+        except OSError as error:
+            raise folder.cannot_hold(size, error) from error
         place_type: Any = np.uint32 if places <= 1 << 32 else np.uint64
         self._places = np.arange(rows, dtype=place_type)
         self._taken = np.packbits(np.repeat([True, False], [rows, places - rows]), bitorder="little")
@@ -90,11 +95,33 @@ class MappedRecords:
     def find(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         return _look_up(self._places, rows)
 
-    def move(self, rows: NDArray[np.int64]) -> NDArray[np.int64]:
-        """New places for distinct rows, whose whole records the caller must write there."""
+    def replace(self, rows: NDArray[np.int64], records: NDArray[np.float32]) -> None:
+        """Give distinct rows new places, and write their whole records there."""
         places = np.empty(len(rows), np.int64)
         self._cursor = _move(self._places, self._taken, len(self.records), self._cursor, rows, places)
-        return places
+        laps = np.flatnonzero(places[1:] < places[:-1]) + 1
+        try:
+            for lap in zip(np.split(places, laps), np.split(records, laps), strict=True):
+                self._write_lap(*lap)
+        except OSError as error:
+            raise self._folder.cannot_hold(self.records.nbytes, error) from error
+
+    def _write_lap(self, places: NDArray[np.int64], records: NDArray[np.float32]) -> None:
+        """`places` ascend, so no two threads' stretches overlap."""
+        threads.spread(lambda share: self._write_stretches(places[share], records[share]), len(places))
+
+    def _write_stretches(self, places: NDArray[np.int64], records: NDArray[np.float32]) -> None:
+        """A stretch keeps the records that lie between the new ones."""
+        record_bytes = self.records.strides[0]
+        firsts = np.flatnonzero(np.diff(places * record_bytes // _STRETCH_BYTES, prepend=-1))
+        for first, end in itertools.pairwise([*firsts, len(places)]):
+            start, stop = places[first], places[end - 1] + 1
+            stretch = records[first:end]
+            if len(stretch) < stop - start:
+                stretch = self.records[start:stop].copy()
+                stretch[places[first:end] - start] = records[first:end]
+            if os.pwrite(self._file.fileno(), stretch.data, start * record_bytes) < stretch.nbytes:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 @compiled

@@ -64,8 +64,10 @@ class ColdStore:
         if not (fits and inside and records.flags.c_contiguous and records.dtype == np.float32):
             raise ValueError("these rows or records are not the store's")  # the loop works on raw memory
         if self._file:
-            replaces = not outward and records.shape[1] == self._records.shape[1]
-            places = self._file.move(places) if replaces else self._file.find(places)
+            if not outward and records.shape[1] == self._records.shape[1]:
+                self._file.replace(places, records)
+                return
+            places = self._file.find(places)
             if outward:  # writes come in order, which the system's own reading ahead serves in larger pieces
                 mapped.ask_ahead(self._records, places)
         threads.spread(lambda share: _move(self._records, places[share], records[share], outward), len(rows))

@@ -40,6 +40,9 @@ def test_a_folder_that_will_not_do_leaves_the_checkpoint_whole(short_dataset, tm
     mapped.ColdFolder(tmp_path / "old", "another id space").close()
     refused("old", "left from another dataset")
     refused("run/log.jsonl", "cannot be written")
+    for write in (full_disk, lambda descriptor, data, offset: data.nbytes - 1):
+        monkeypatch.setattr(os, "pwrite", write)
+        refused("filling", "cannot hold .* No space left")
     monkeypatch.setattr(os, "posix_fallocate", full_disk)
     refused("full", "cannot hold .* No space left")
 
@@ -51,21 +54,24 @@ def test_resident_has_no_rows_for_it():
 
 def test_pages_are_asked_for_only_when_some_are_missing(tmp_path):
     with contextlib.closing(mapped.ColdFolder(tmp_path, "ids")) as folder:
-        records = folder.zeros(10_000, 33)
+        records = mapped.MappedRecords(folder, 10_000, 33).records
     places = np.arange(0, 10_000, 7)
     assert mapped.ask_ahead(records, places) == len(places)
     records[:] = 1
     assert mapped.ask_ahead(records, places) == 0
 
 
-def test_rows_are_written_in_order_and_never_over_one_another(tmp_path):
+@pytest.mark.parametrize(("rows", "at_once"), [(1000, 0), (1000, 100), (1000, 1000), (200_000, 45_000)])
+def test_rows_are_written_in_order_and_never_over_one_another(tmp_path, monkeypatch, rows, at_once):
+    monkeypatch.setattr(mapped, "_STRETCH_BYTES", 4096)
     with contextlib.closing(mapped.ColdFolder(tmp_path, "ids")) as folder:
-        file = mapped.MappedRecords(folder, 1000, 1)
+        file = mapped.MappedRecords(folder, rows, 3)
     rng = np.random.default_rng(0)
-    expected = np.zeros((1000, 1), np.float32)
-    for _ in range(50):  # so the cursor goes round several times
-        rows = rng.permutation(1000)[:100]
-        places = file.move(rows)
-        assert np.count_nonzero(np.diff(places) <= 0) <= 1
-        file.records[places] = expected[rows] = rng.random((100, 1))
-    np.testing.assert_array_equal(file.records[file.find(np.arange(1000))], expected)
+    expected = np.zeros((rows, 3), np.float32)
+    for _ in range(20):  # so the cursor goes round several times
+        chosen = rng.permutation(rows)[:at_once]
+        expected[chosen] = rng.random((at_once, 3))
+        file.replace(chosen, expected[chosen])
+        laps = np.count_nonzero(np.diff(file.find(chosen)) <= 0)
+        assert laps <= -(-at_once // (rows // 4))
+        np.testing.assert_array_equal(file.records[file.find(np.arange(rows))], expected)
