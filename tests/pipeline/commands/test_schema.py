@@ -73,7 +73,7 @@ def test_delimited_text_is_drafted_so_that_a_run_reads_every_row(path, delimiter
         ("y\x01item\n1\x01hat\n0\x01\\N\n", {"delimiter": "\x01", "missing": ["\\N"]}, ["hat"]),
         ("y;price;item\r\n1;2,5;hat\r\n0;4;mug\r\n".encode("utf-16"), {}, ["hat", "mug"]),
         ("\ufeff,y,item,a,A\r0,1,hat,1,2\r1,0,mug,3,4\r", {}, ["hat", "mug"]),
-        (gzip.compress(b"y,item\n1,hat\n0,mug"), {}, ["hat", "mug"]),
+        (gzip.compress(b"y,item\n1,hat\n0,mug", mtime=0), {}, ["hat", "mug"]),
     ],
 )
 def test_the_form_is_declared_where_a_run_needs_it(path, content, keys, items):
