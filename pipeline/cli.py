@@ -16,8 +16,7 @@ from hotset.pipeline.settings import DEFAULT_BUDGET, DEFAULT_HOLDOUT
 from hotset.schemas.errors import HotsetError, SettingsError, printable
 from hotset.schemas.memory import OPTIMIZERS, PLACEMENTS, PRECISIONS, SKIP_MODES, Options
 from hotset.schemas.models import PRESETS
-from hotset.schemas.options import flag
-from hotset.schemas.widths import parse_widths
+from hotset.schemas.options import flag, parse_widths
 
 
 def _example(*commands: str) -> str:

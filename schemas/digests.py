@@ -11,6 +11,7 @@ import numpy as np
 
 from hotset.schemas.logs import LogColumn, LogSchema
 from hotset.schemas.manifest import Column, Manifest
+from hotset.schemas.records import stored_fields
 
 _SPELT_AT_DEFAULT = {
     LogColumn: ("type", "transform", "digits", "aliases"),
@@ -31,7 +32,7 @@ def _plain(value: Any) -> Any:
     always = next((names for kind, names in _SPELT_AT_DEFAULT.items() if isinstance(value, kind)), ())
     return {
         field.name: getattr(value, field.name)
-        for field in dataclasses.fields(value)
+        for field in stored_fields(value)
         if field.name in always or not _at_default(value, field)
     }
 

@@ -1,7 +1,7 @@
 """manifest.json: what a dataset holds. It is written last, so a folder without one is no dataset."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hotset.schemas import layout, records, storage
@@ -95,6 +95,8 @@ class Manifest:
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprint: str = ""
     parent_id_space: str | None = None
+    location: str | None = field(default=None, compare=False)
+    """The dataset's folder or URL, where that is known. It is not stored, so a dataset can be moved."""
 
     @classmethod
     def load(cls, dataset: storage.PathLike) -> "Manifest":
@@ -113,7 +115,7 @@ class Manifest:
             raise DatasetError(f"{location} cannot be read: {error}") from error
         except ValueError as error:
             raise DatasetError(f"{location} is damaged: {error}") from error
-        return manifest
+        return replace(manifest, location=storage.locate(dataset))
 
     def save(self, dataset: storage.PathLike) -> None:
         text = records.dumps(self, indent=1) + "\n"

@@ -6,10 +6,9 @@ The sums for rows are exact. Those for a batch and for the feed are estimates, a
 import itertools
 from dataclasses import dataclass
 
-from hotset.schemas.errors import SettingsError
 from hotset.schemas.manifest import Manifest
 from hotset.schemas.models import EVENT_WIDTH, PRESETS, Shape, pairs_of
-from hotset.schemas.options import at_least, flag, one_of
+from hotset.schemas.options import COUNT, WIDTHS, check_fields, choice, option, path
 
 OPTIMIZERS = ("adagrad", "rowwise-adagrad", "sgd")
 PLACEMENTS = ("staged", "fae", "hybrid", "resident")
@@ -20,45 +19,48 @@ WINDOW_SAMPLES = 1 << 17
 WINDOW_PLACES = 64
 """Where a sample has more lookups than this, a window has fewer samples."""
 SHUFFLE_SAMPLES = 1 << 19
+BLOCKS_AHEAD = 2
+"""The most blocks of shuffled samples that a reader decodes at once."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """Those of `fit` that change its memory, with its defaults. `ranks` is the number of processes."""
+class SizeOptions:
+    """The options of `fit` that size its memory. They are declared here since `hotset report` takes them too."""
 
-    model: str = "kaggle"
-    embedding_dim: int | None = None
-    bottom: tuple[int, ...] | None = None
-    top: tuple[int, ...] | None = None
-    optimizer: str = "adagrad"
-    batch_size: int = 1024
-    skip: str | None = None
-    placement: str = "staged"
-    precision: str = "tf32"
-    staging_rows: int = 1 << 19
-    cold_storage: bool = False
-    ranks: int = 1
+    model: str = option("kaggle", choice(list(PRESETS)), "TBSM, or a shape of DLRM.", "Model")
+    embedding_dim: int | None = option(None, COUNT, "The size of a row.", "Model", unset="the model's")
+    bottom: tuple[int, ...] | None = option(
+        None, WIDTHS, "The bottom MLP's hidden widths, such as 512,256.", "Model", unset="the model's"
+    )
+    top: tuple[int, ...] | None = option(None, WIDTHS, "The top MLP's hidden widths.", "Model", unset="the model's")
+    optimizer: str = option("adagrad", choice(OPTIMIZERS), "For all weights.", "Learning")
+    batch_size: int = option(1024, COUNT, "Samples in a step, for each rank.", "Learning")
+    placement: str = option("staged", choice(PLACEMENTS), "Where the rows live.", "Hardware")
+    precision: str = option("tf32", choice(PRECISIONS), "Of the MLPs.", "Hardware")
+    staging_rows: int = option(1 << 19, COUNT, "The most cold rows that a window brings to the device.", "Hardware")
+    cold_storage: str | None = option(
+        None, path("FOLDER"), "Keep the host's rows in a file there, so that tables may exceed memory.", "Hardware"
+    )
 
     def __post_init__(self) -> None:
-        one_of("--model", self.model, list(PRESETS))
-        one_of("--optimizer", self.optimizer, OPTIMIZERS)
-        one_of("--skip", self.skip_mode, SKIP_MODES)
-        one_of("--placement", self.placement, PLACEMENTS)
-        one_of("--precision", self.precision, PRECISIONS)
-        counts = ("embedding_dim", "batch_size", "staging_rows", "ranks")
-        at_least(1, **{flag(name): getattr(self, name) for name in counts})
-        for name in ("bottom", "top"):
-            _check_widths(flag(name), getattr(self, name))
+        check_fields(self)
 
     @property
     def shape(self) -> Shape:
         return PRESETS[self.model].changed(self.embedding_dim, self.bottom, self.top)
 
     @property
-    def skip_mode(self) -> str:
+    def default_skip_mode(self) -> str:
         """`hybrid` cannot skip, and TBSM loses too much by it: see docs/tbsm.md."""
-        off = self.placement == "hybrid" or PRESETS[self.model].architecture == "tbsm"
-        return self.skip or ("off" if off else "stale")
+        return "off" if self.placement == "hybrid" or PRESETS[self.model].architecture == "tbsm" else "stale"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(SizeOptions):
+    """All that a run's memory depends on, besides its dataset."""
+
+    skip: str | None = option(None, choice(SKIP_MODES), "What is skipped.")
+    ranks: int = option(1, COUNT, "The number of processes.")
 
 
 @dataclass(frozen=True)
@@ -93,10 +95,10 @@ def of_training(manifest: Manifest, options: Options, hot_rows: int | None = Non
         options.placement,
         options.staging_rows,
         options.ranks,
-        options.cold_storage,
+        options.cold_storage is not None,
     )
     several = options.ranks > 1
-    watched = hot if options.skip_mode in ("stale", "stale-updates") else 0
+    watched = hot if (options.skip or options.default_skip_mode) in ("stale", "stale-updates") else 0
     parameters, step_values = _model_sizes(manifest, shape)
     lookups = _places(manifest) * options.batch_size
     # Each rank's gradients arrive in one buffer, and those of rows are then laid out in another.
@@ -114,7 +116,7 @@ def of_training(manifest: Manifest, options: Options, hot_rows: int | None = Non
     host = {
         **rows.host,
         "skipping": 10 * watched,
-        "feed": (3 * min(SHUFFLE_SAMPLES, train) + 2 * window) * sample_bytes,
+        "feed": (min((2 + BLOCKS_AHEAD) * SHUFFLE_SAMPLES, 3 * train) + 2 * window) * sample_bytes,
     }
     return Memory(_taken(device), _taken(host), rows.disk)
 
@@ -178,9 +180,3 @@ def _model_sizes(manifest: Manifest, shape: Shape) -> tuple[int, int]:
 
 def _mlp_size(*widths: int) -> int:
     return sum((inputs + 1) * outputs for inputs, outputs in itertools.pairwise(widths))
-
-
-def _check_widths(name: str, widths: object) -> None:
-    fit = isinstance(widths, tuple | list) and all(isinstance(width, int) and width >= 1 for width in widths)
-    if widths is not None and not fit:
-        raise SettingsError(f"{name} is {widths!r}, but must be a tuple of widths, each at least 1.")

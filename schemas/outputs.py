@@ -1,5 +1,7 @@
 """Where a command may write. A dataset's folder may hold its user's files, but not among or over its own."""
 
+from pathlib import Path
+
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import SettingsError
 
@@ -19,6 +21,19 @@ def check_outside_datasets(path: storage.PathLike, option: str = "--out") -> Non
                         f"{option} {path} would write into {dataset}{own}, which is part of a dataset. "
                         "Choose another place."
                     )
+
+
+def local_folder(path: storage.PathLike) -> Path:
+    location = storage.locate(path)
+    if not storage.is_local(location):
+        raise SettingsError(f"{path} is a URL, but this must be a local folder.")
+    return Path(location)
+
+
+def output_folder(path: storage.PathLike, option: str = "--out") -> Path:
+    folder = local_folder(path)
+    check_outside_datasets(path, option)
+    return folder
 
 
 def _has_manifest(folder: str) -> bool:

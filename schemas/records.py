@@ -21,7 +21,12 @@ def dumps(record: object, indent: int | None = None) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    return {name: getattr(value, name) for name in value.__dataclass_fields__}
+    return {field.name: getattr(value, field.name) for field in stored_fields(value)}
+
+
+def stored_fields(record: Any) -> list[dataclasses.Field[Any]]:
+    """A field that is left out of comparisons is no part of the record's value."""
+    return [field for field in dataclasses.fields(record) if field.compare]
 
 
 def restore(kind: type[T], data: object, where: str = "") -> T:
@@ -53,7 +58,7 @@ def _restore(kind: Any, data: Any, where: str) -> Any:
 
 def _restore_fields(kind: Any, data: dict[str, Any], where: str) -> Any:
     found = {}
-    for field in dataclasses.fields(kind):
+    for field in stored_fields(kind):
         place = f"{where}.{field.name}"
         if field.name in data:
             found[field.name] = _restore(_annotations(kind)[field.name], data[field.name], place)

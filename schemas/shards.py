@@ -123,6 +123,15 @@ class ShardWriter:
         return Shard(path=path, rows=self.samples, bytes=content.size, checksum=checksum, split=split, kind=kind)
 
 
+def check_present(dataset: str, files: Sequence[File]) -> None:
+    """Raise what reading would for a file that is missing or cut off, from one listing."""
+    sizes = storage.list_files(dataset)
+    for file in files:
+        if sizes.get(file.path) != file.bytes:
+            with open_parquet(dataset, file):
+                pass
+
+
 @contextlib.contextmanager
 def open_parquet(dataset: str, file: File) -> Iterator[pq.ParquetFile]:
     """Open a shard or vocabulary part. Damage that any read meets becomes a DatasetError naming the file."""

@@ -7,18 +7,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from hotset.schemas import HotsetError
+from hotset.trainer.config import Settings, Skipping
+from hotset.trainer.data.batch import Batch
+from hotset.trainer.data.reader import ShardReader
 from hotset.trainer.errors import RunError
-from hotset.trainer.reader.batch import Batch
-from hotset.trainer.reader.reader import ShardReader
-from hotset.trainer.settings import Settings, Skipping
 
 if TYPE_CHECKING:
-    from hotset.trainer.adapters import to_dlrm, to_torchrec, torchrec_tables
+    from hotset.trainer.adapters import ShardDataset, to_dlrm, to_torchrec, torchrec_tables
     from hotset.trainer.embedding.layer import HotEmbedding
-    from hotset.trainer.fitting import fit
-    from hotset.trainer.loading import ShardDataset
-    from hotset.trainer.predicting import evaluate, load_model, predict, save_tables
+    from hotset.trainer.evaluation import evaluate, predict
+    from hotset.trainer.export import load_model, save_tables
     from hotset.trainer.skipping.skipper import Skipper
+    from hotset.trainer.train import fit
 
 __all__ = [
     "Batch",
@@ -41,13 +41,13 @@ __all__ = [
 
 _HOMES = {
     "HotEmbedding": "embedding.layer",
-    "ShardDataset": "loading",
+    "ShardDataset": "adapters",
     "Skipper": "skipping.skipper",
-    "evaluate": "predicting",
-    "fit": "fitting",
-    "load_model": "predicting",
-    "predict": "predicting",
-    "save_tables": "predicting",
+    "evaluate": "evaluation",
+    "fit": "train",
+    "load_model": "export",
+    "predict": "evaluation",
+    "save_tables": "export",
     "to_dlrm": "adapters",
     "to_torchrec": "adapters",
     "torchrec_tables": "adapters",

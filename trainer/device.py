@@ -1,25 +1,17 @@
-"""All that differs between a GPU and the CPU: streams, pinned memory, graphs and memory limits.
-
-With the CPU as the device every transfer is a plain copy, so the callers run the same logic on both.
-"""
+"""The device that a run is on: choosing it, its memory, and the precision of its matrix products."""
 
 import contextlib
 import math
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hotset.trainer.errors import RunError
 from hotset.trainer.intrinsics import LINE_BYTES
-from hotset.trainer.memory import recycled
-
-T = TypeVar("T")
 
 HOST = torch.device("cpu")
 
@@ -59,7 +51,7 @@ def peak_bytes(device: torch.device) -> int | None:
     return torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None
 
 
-def finish(device: torch.device) -> None:
+def synchronize(device: torch.device) -> None:
     """Wait for queued work, so that a clock can be read."""
     if device.type == "cuda":
         torch.cuda.synchronize(device)
@@ -75,12 +67,17 @@ def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     return torch.from_numpy(aligned).view(dtype).view(shape)
 
 
+def send(values: NDArray[Any], device: torch.device) -> Tensor:
+    """Copy a small array to the device. A blocking copy would first wait for all the work that is queued there."""
+    return torch.from_numpy(values).to(device, non_blocking=True)
+
+
 def current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     """Triton launches on the current GPU, wherever its tensors are."""
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
 
 
-def adopt(device: torch.device) -> None:
+def set_for_thread(device: torch.device) -> None:
     """A new thread starts on GPU 0, and would open a context there. This makes `device` its own for good."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -135,108 +132,3 @@ def _matmul_precision(precision: str) -> Iterator[None]:
             backend.fp32_precision = "none"  # it may have had its value from torch.backends
             if backend.fp32_precision != setting:
                 backend.fp32_precision = setting
-
-
-def capture(device: torch.device, work: Callable[[], T]) -> Callable[[], T]:
-    """A call that does `work`: on a GPU, as a CUDA graph, which returns the same tensors each time.
-
-    It must read tensors that stay in place. It is run a few times first, which must do no harm.
-    """
-    if device.type != "cuda":
-        work()  # so that compiling, and its errors, come before the first step here too
-        return work
-    side = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-    side.wait_stream(torch.cuda.current_stream(device))
-    with torch.cuda.stream(side):
-        for _ in range(3):  # libraries set themselves up on first use, which a graph cannot hold
-            work()
-    torch.cuda.current_stream(device).wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    # NCCL's watchdog thread polls events, which would abort a capture in the default mode.
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-        result = work()
-    return _Replay(graph, work, result)
-
-
-@dataclass(frozen=True)
-class _Replay:
-    graph: torch.cuda.CUDAGraph
-    work: Callable[[], Any]
-    """A graph holds addresses, and does not keep the tensors alive. This does."""
-    result: Any
-
-    def __call__(self) -> Any:
-        self.graph.replay()
-        return self.result
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """A copy that may still be under way."""
-
-    _tensor: Tensor
-    _done: torch.cuda.Event | None = None
-
-    def result(self) -> Tensor:
-        """The copy. For one on a GPU it is the current stream that waits, and not the caller."""
-        if self._done is not None and self._tensor.is_cuda:
-            stream = torch.cuda.current_stream(self._tensor.device)
-            stream.wait_event(self._done)
-            self._tensor.record_stream(stream)
-        elif self._done is not None:
-            self._done.synchronize()
-        return self._tensor
-
-
-class Link:
-    """Copies between host and device on a side stream, and counts their bytes by purpose."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.bytes_moved: Counter[str] = Counter()
-        self._counting = threading.Lock()
-        self._side = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
-
-    def host_buffer(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-        """Pinned memory. torch recycles it, but not before the copies that use it are done."""
-        if self._side is None:
-            return torch.from_numpy(recycled(shape, str(dtype).removeprefix("torch.")))
-        with torch.cuda.device(self.device):
-            return torch.empty(shape, dtype=dtype, pin_memory=True)
-
-    def upload(self, tensor: Tensor, purpose: str) -> Transfer:
-        """The caller must leave `tensor` unchanged from here on."""
-        self.count(tensor, purpose)
-        if self._side is None:
-            return Transfer(tensor)
-        with torch.cuda.stream(self._side):
-            return Transfer(tensor.to(self.device, non_blocking=True), self._side.record_event())
-
-    def fill(self, target: Tensor, write: Callable[[Tensor], None], purpose: str) -> Transfer:
-        """Upload into `target` what `write` puts into host memory. It follows the downloads started so far."""
-        self.count(target, purpose)
-        if self._side is None:
-            write(target)
-            return Transfer(target)
-        source = self.host_buffer(*target.shape, dtype=target.dtype)
-        write(source)
-        with torch.cuda.stream(self._side):
-            target.copy_(source, non_blocking=True)
-        target.record_stream(self._side)
-        return Transfer(target, self._side.record_event())
-
-    def download(self, tensor: Tensor, purpose: str) -> Transfer:
-        """Starts once the work queued so far is done. `tensor` must stay unchanged until it ends."""
-        self.count(tensor, purpose)
-        if self._side is None:
-            return Transfer(tensor)
-        copy = self.host_buffer(*tensor.shape, dtype=tensor.dtype)
-        self._side.wait_stream(torch.cuda.current_stream(self.device))
-        with torch.cuda.stream(self._side):
-            copy.copy_(tensor, non_blocking=True)
-        tensor.record_stream(self._side)
-        return Transfer(copy, self._side.record_event())
-
-    def count(self, tensor: Tensor, purpose: str) -> None:
-        with self._counting:
-            self.bytes_moved[purpose] += tensor.nbytes

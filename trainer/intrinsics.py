@@ -1,5 +1,6 @@
-"""Instructions that Numba has no word for. They take raw addresses, and check nothing."""
+"""For tuned loops: instructions that Numba has no word for. Most take raw addresses, and check nothing."""
 
+import functools
 from typing import Any
 
 import numba
@@ -63,17 +64,30 @@ def dot_lanes(_: Any, target: Any, left: Any, right: Any, right_stride: Any, ter
     return numba.void(*[numba.int64] * 5), generate
 
 
-@compiled
+@functools.partial(compiled, inline="always")
 def prefetch(address: Any, size: int) -> None:
     """Ask for the cache lines of `size` bytes, so that many scattered ones are on their way at once."""
-    for line in range(address // LINE_BYTES, (address + size - 1) // LINE_BYTES + 1):
-        _prefetch_line(line * LINE_BYTES)
+    line = address & -LINE_BYTES
+    while line < address + size:
+        _prefetch_line(line)
+        line += LINE_BYTES
 
 
-@compiled
+@functools.partial(compiled, inline="always")
 def prefetch_row(array: NDArray[Any], index: Any) -> None:
     """`index` may lie past the end."""
     prefetch(np.int64(array.ctypes.data) + index * array.strides[0], array.strides[0])
+
+
+@compiled
+def where(chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """`np.flatnonzero` without a branch. A loop over its result needs none either, to pass over the others."""
+    indices = np.empty(len(chosen) + 1, np.int64)
+    count = 0
+    for i in range(len(chosen)):
+        indices[count] = i
+        count += chosen[i]
+    return indices[:count]
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -1,5 +1,7 @@
 """`hotset report --gpu-memory`: what training would hold, and the largest hot set that fits."""
 
+import os
+
 from hotset.pipeline.commands.finished import open_finished
 from hotset.pipeline.report.plan import Plan, plan_for
 from hotset.pipeline.settings import parse_size
@@ -39,7 +41,7 @@ def plan(
         placement=placement,
         precision=precision,
         staging_rows=staging_rows,
-        cold_storage=cold_storage is not None,
+        cold_storage=None if cold_storage is None else os.fspath(cold_storage),
         ranks=ranks,
     )
     finished = open_finished(dataset)

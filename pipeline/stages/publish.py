@@ -36,6 +36,7 @@ def publish(
         inputs=samples.inputs,
         settings=settings.as_json(),
         fingerprint=build.identity,
+        location=build.out,
         parent_id_space=vocabulary.parent_id_space,
     )
     warnings = warnings_of(coverage, manifest, settings, trained)

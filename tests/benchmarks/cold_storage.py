@@ -24,15 +24,8 @@ from unittest import mock
 
 import typer
 
-from hotset.trainer import Settings, ShardReader, fit
-from hotset.trainer.device import HOST
-from hotset.trainer.embedding.first_rows import initialise
-from hotset.trainer.embedding.layer import layer_over
-from hotset.trainer.embedding.numbering import Numbering
-from hotset.trainer.embedding.optimizers import Optimizer
-from hotset.trainer.embedding.tables import Tables
-from hotset.trainer.training import checkpoint
-from hotset.trainer.training.journal import cold_folder
+from hotset.trainer import HotEmbedding, Settings, ShardReader, fit
+from hotset.trainer.checkpoint import files as checkpoint_files
 from tests.benchmarks.train import in_own_process
 from tests.trainer.generated import kaggle_like
 
@@ -58,11 +51,8 @@ def feed(dataset, tiny, storage):
 
     for source in (tiny, dataset):  # the first loads the kernels
         reader = ShardReader(source, order="mixed")
-        optimizer = Optimizer("adagrad", None, HOST)
-        with cold_folder(storage, "generated") as folder, mock.patch.object(mmap, "mmap", mapping):
-            tables = Tables(Numbering(reader.manifest), 16, optimizer, "staged", 1 << 19, "plain", HOST, folder=folder)
-        initialise(tables, seed=0)
-        embedding = layer_over(tables, "generated")
+        with mock.patch.object(mmap, "mmap", mapping):
+            embedding = HotEmbedding(reader.manifest, device="cpu", cold_storage=storage)
         epochs = [rate_of(embedding, reader, epoch) for epoch in range(EPOCHS)]
     rates = statistics.harmonic_mean(epochs), min(epochs), max(epochs)
     if not storage:
@@ -85,15 +75,16 @@ def train(dataset, storage):
             peak = max(peak, int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]))
             time.sleep(0.02)
 
-    def write(path, *parts):
+    def write(path, tensors):
         nonlocal checksum
-        for part in parts:
-            checksum = zlib.crc32(part, checksum)
+        for tensor in tensors.values():
+            checksum = zlib.crc32(tensor.numpy().data, checksum)
+        return 0
 
     threading.Thread(target=watch, daemon=True).start()
     with (
         tempfile.TemporaryDirectory() as run,
-        mock.patch.multiple(checkpoint, _write_through=write, commit=mock.DEFAULT),
+        mock.patch.multiple(checkpoint_files, _write_file=write, _write_index=mock.DEFAULT),
     ):
         metrics = fit(dataset, run, Settings(model="small", device="cpu", cold_storage=storage), checkpoint_seconds=1e9)
     return metrics["samples_per_second"], peak / 2**20, checksum

@@ -1,7 +1,9 @@
-"""`make gpu-check`: the GPU tests, then the trainer's benchmarks, into one Markdown file with the hardware.
+"""`make gpu-check`: all that is to be known of the trainer on a GPU, within ten minutes, in one Markdown file.
 
-It needs only the trainer's own dependencies and pytest. A part that outlasts its share of ten minutes is stopped,
-and what it had printed is kept.
+That is gpu-check.md, in the folder $OUT or else in out. Each part writes to it as it goes. A part has until its
+deadline, and so whatever time the earlier ones have left. The check fails if any part fails or is stopped.
+
+It needs only the trainer's own dependencies and pytest. Without a GPU it is a rehearsal, at small sizes.
 """
 
 import contextlib
@@ -11,15 +13,16 @@ import platform
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import torch
 import typer
 
+from tests.benchmarks.train import installed_peers
+
 ROOT = Path(__file__).parents[2]
-SECONDS = 570
+NO_GPU = "**none**. This is a rehearsal: the tests run on a stand-in, and all figures are from the CPU"
 LIBRARIES = ("torch", "triton", "numba", "numpy", "pyarrow", "torchrec")
 
 
@@ -33,53 +36,55 @@ def hardware():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions.append(f"{name} {importlib.metadata.version(name)}")
     return (
-        f"- GPU: {'; '.join(names) or '**none**, so the tests ran on a stand-in, and all figures are from the CPU'}\n"
+        f"- GPU: {'; '.join(names) or NO_GPU}\n"
         f"- Host: {processor or platform.machine()}, {len(os.sched_getaffinity(0))} cores, {memory / 2**30:.0f} GiB\n"
         f"- {', '.join(versions)}\n"
     )
 
 
-def run(arguments, seconds):
-    """What a module printed, and how it ended."""
-    with tempfile.TemporaryFile("w+") as output:
-        command = [sys.executable, "-u", "-m", *arguments]
-        process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=output, start_new_session=True)
-        try:
-            ending = "failed" if process.wait(seconds) else "done"
-        except subprocess.TimeoutExpired:
-            ending = "stopped for lack of time"
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-        output.seek(0)
-        return output.read().strip(), ending
+def run(arguments, page, seconds):
+    """Run a module with its output going straight to the page, and say how it ended."""
+    command = [sys.executable, "-u", "-m", *map(str, arguments)]
+    process = subprocess.Popen(command, cwd=ROOT, stdout=page, stderr=page, start_new_session=True)
+    try:
+        return "Failed" if process.wait(max(seconds, 0)) else "Passed"
+    except subprocess.TimeoutExpired:
+        return "Stopped for lack of time"
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
 
 
-def main(out: Path = Path("out/gpu-check.md"), scale: float = 1.0):
-    """--scale shrinks the benchmarks' tables, for a host with under 8 GB to spare."""
-    deadline = time.monotonic() + SECONDS
-    out.parent.mkdir(parents=True, exist_ok=True)
+def check(parts, path):
+    """`parts` each have a title, a deadline in seconds from now, and a module with its arguments. Did all pass?"""
+    start = time.monotonic()
     endings = []
-    with tempfile.TemporaryDirectory() as folder, out.open("w") as page:
-        print(f"# hotset's GPU check\n\n{hardware()}\nThe benchmarks' data is generated.", file=page, flush=True)
-        shared = ["--folder", folder, "--scale", str(scale)]
-        train = ["tests.benchmarks.train", *shared]
-        parts = [
-            ("Tests", 200, ["pytest", "tests/trainer", "-m", "gpu", "-q", "--tb=short", "--color=no"]),
-            ("Training", 300, train),
-            ("The feed alone", 120, ["tests.benchmarks.feed", *shared, "--repeats", "1"]),
-            ("Large batches", 60, [*train, "--batch-size", "8192", "--program", "staged", "--program", "resident"]),
-        ]
-        for title, most_seconds, arguments in parts:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"# hotset's GPU check\n\n{hardware()}\nAll data is generated.\n")
+    with path.open("a", buffering=1) as page:
+        for title, deadline, arguments in parts:
             print(f"{title}...", file=sys.stderr)
-            start = time.monotonic()
-            printed, ending = run(arguments, min(most_seconds, deadline - start))
-            is_table = all(line.startswith("|") for line in printed.splitlines())
-            body = printed if is_table else f"```text\n{printed}\n```"
-            print(f"\n## {title}: {ending}, {time.monotonic() - start:.0f} s\n\n{body}", file=page, flush=True)
-            endings.append(ending)
-    print(out.read_text(), f"This is also in {out}", sep="\n")
-    sys.exit("failed" in endings or endings[0] != "done")
+            began = time.monotonic()
+            print(f"\n## {title}\n\n```text", file=page)
+            endings.append(run(arguments, page, start + deadline - began))
+            print(f"```\n\n{endings[-1]}, after {time.monotonic() - began:.0f} s.", file=page)
+    return set(endings) == {"Passed"}
+
+
+def main(scale: float = 1.0):
+    """--scale shrinks the benchmark's tables, for a host with under 8 GB to spare."""
+    sizes = ["--scale", scale] if torch.cuda.is_available() else ["--scale", 0.05, "--samples", 150_000]
+    programs = [word for name in (*installed_peers(), "defaults", "staged") for word in ("--program", name)]
+    parts = [
+        ("Speed", 230, ["tests.benchmarks.train", *sizes, "--batch-size", 1024, "--batch-size", 8192, *programs]),
+        ("The CPU's quality, a resume and predict", 300, ["tests.benchmarks.devices"]),
+        ("Tests", 540, ["pytest", "tests/trainer", "-m", "gpu", "-q", "--tb=short", "--color=no"]),
+        ("The time of each kernel", 575, ["tests.benchmarks.kernels"]),
+    ]
+    path = Path(os.environ.get("OUT") or "out") / "gpu-check.md"
+    passed = check(parts, path)
+    print(path.read_text(), f"{'Passed' if passed else 'FAILED'}. This is also in {path}", sep="\n")
+    sys.exit(not passed)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""What one would train with instead. Each gives its samples a second, on the same DLRM and optimiser as `fit`.
+"""What one would train with instead, on the same DLRM and optimiser as `fit`.
 
-Their batches are made beforehand, so reading costs them nothing.
+Each gives its samples a second, and its peak of memory on a GPU. Their batches are made beforehand, so reading costs
+them nothing.
 """
 
 import itertools
@@ -11,36 +12,37 @@ from torch import nn
 
 from hotset.trainer import ShardReader, to_torchrec, torchrec_tables
 from hotset.trainer import device as devices
-from hotset.trainer.models.choice import build
-from hotset.trainer.reader.columns import Columns
-from hotset.trainer.settings import learning_rate
+from hotset.trainer.data.columns import Columns
+from hotset.trainer.models import build_model
 
 WARM_UP_STEPS = 10
-MOST_STEPS = 300
+MOST_STEPS = 480
 OPTIMIZERS = {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}
 
 
 def textbook(dataset, settings):
-    """An eager, sparse EmbeddingBag on the host for each table, and the MLPs on the device."""
+    """Eager PyTorch, with a sparse EmbeddingBag for each table. All is on the device, the batches too."""
     manifest, batches = _read(dataset, settings)
     device = devices.choose(settings.device)
     bags = nn.ModuleList(
-        nn.EmbeddingBag(table.num_embeddings, settings.shape.dim, mode="sum", sparse=True) for table in manifest.tables
+        nn.EmbeddingBag(table.num_embeddings, settings.shape.dim, mode="sum", sparse=True, device=device)
+        for table in manifest.tables
     )
     for bag in bags:
         nn.init.uniform_(bag.weight, -(bag.num_embeddings**-0.5), bag.num_embeddings**-0.5)
-    dlrm = build(Columns.of(manifest), settings.shape).to(device)
+    dlrm = build_model(Columns.of(manifest), settings.shape).to(device)
     groups = [{"params": bags.parameters()}, {"params": dlrm.parameters()}]
-    optimizer = OPTIMIZERS[settings.optimizer](groups, lr=learning_rate(settings.optimizer, settings.lr))
+    optimizer = OPTIMIZERS[settings.optimizer](groups, lr=settings.learning_rate)
 
     def loss_of(batch):
-        ids = torch.from_numpy(batch.ids.T.copy()).long()
+        dense, ids, labels = batch
         vectors = torch.stack([bag(ids[t, :, None]) for t, bag in enumerate(bags)], dim=1)
-        logits = dlrm(torch.from_numpy(batch.dense).to(device), vectors.to(device), lengths_bl=None)
-        return nn.functional.binary_cross_entropy_with_logits(logits, torch.from_numpy(batch.labels).to(device))
+        return nn.functional.binary_cross_entropy_with_logits(dlrm(dense, vectors, lengths_bl=None), labels)
 
+    arrays = [(batch.dense, batch.ids.T.astype("int64", order="C"), batch.labels) for batch in batches]
+    on_device = [[torch.from_numpy(array).to(device) for array in batch] for batch in arrays]
     with torch.sparse.check_sparse_tensor_invariants(False):
-        return _rate(loss_of, optimizer, batches, settings)
+        return _rate(loss_of, optimizer, on_device, settings)
 
 
 def torchrec(dataset, settings):
@@ -52,7 +54,7 @@ def torchrec(dataset, settings):
     device = devices.choose(settings.device)
     shape = settings.shape
     kind = OPTIMIZERS[settings.optimizer]
-    lr = learning_rate(settings.optimizer, settings.lr)
+    lr = settings.learning_rate
     tables = FusedEmbeddingBagCollection(
         torchrec_tables(manifest, embedding_dim=shape.dim), kind, {"lr": lr}, device=device
     )
@@ -86,4 +88,4 @@ def _rate(loss_of, optimizer, batches, settings):
         start = time.perf_counter()
         train(batches[WARM_UP_STEPS:])
         seconds = time.perf_counter() - start
-    return (len(batches) - WARM_UP_STEPS) * settings.batch_size / seconds
+    return (len(batches) - WARM_UP_STEPS) * settings.batch_size / seconds, devices.peak_bytes(device)

@@ -22,7 +22,7 @@ import torch
 import typer
 
 from hotset.trainer import Settings, Skipping, fit
-from hotset.trainer.training.state import TrainingState
+from hotset.trainer.checkpoint.manager import CheckpointManager
 from tests.trainer.generated import kaggle_like
 from tests.trainer.reference import run_ranks
 
@@ -33,7 +33,7 @@ WORKER = "import sys; from tests.benchmarks.ranks import work; work(*sys.argv[1:
 def work(dataset, tiny, run, model, skip):
     torch.distributed.init_process_group("gloo")
     settings = Settings(model=model, device="cpu", skip=Skipping(mode=skip))
-    with mock.patch.object(TrainingState, "save"):  # checkpoints are outside the rate
+    with mock.patch.object(CheckpointManager, "save"):  # checkpoints are outside the rate
         fit(tiny, f"{run}/tiny", settings)  # loads the kernels
         metrics = fit(dataset, f"{run}/timed", settings)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

@@ -19,8 +19,8 @@ from unittest import mock
 import typer
 
 from hotset.trainer import Settings, Skipper, Skipping, fit
+from hotset.trainer.checkpoint.manager import CheckpointManager
 from hotset.trainer.skipping import skipper
-from hotset.trainer.training.state import TrainingState
 
 METHODS = {
     "stale": {},
@@ -46,7 +46,7 @@ def stopping_after(samples):
 def measure(dataset, settings, patch=None):
     with (
         tempfile.TemporaryDirectory() as run,
-        mock.patch.object(TrainingState, "save"),
+        mock.patch.object(CheckpointManager, "save"),
         patch or contextlib.nullcontext(),
     ):
         metrics = fit(dataset, run, settings)

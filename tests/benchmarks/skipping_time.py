@@ -17,13 +17,14 @@ from unittest import mock
 import typer
 
 from hotset.trainer import Settings, Skipping, fit
-from hotset.trainer.training.state import TrainingState
+from hotset.trainer.checkpoint.manager import CheckpointManager
+from hotset.trainer.progress import Progress
 
 TURN_SECONDS = {"off": 1.0, "stale": 0.8}  # so that both end at about the same time
 
 
 def train(dataset, settings, results):
-    spans, real = [], TrainingState.timing
+    spans, real = [], Progress.timing
 
     @contextlib.contextmanager
     def timing(self, phase):
@@ -33,7 +34,11 @@ def train(dataset, settings, results):
         if phase in ("steps", "staleness", "probes"):
             spans.append((start, time.monotonic()))
 
-    with tempfile.TemporaryDirectory() as run, mock.patch.multiple(TrainingState, timing=timing, save=mock.DEFAULT):
+    with (
+        tempfile.TemporaryDirectory() as run,
+        mock.patch.object(Progress, "timing", timing),
+        mock.patch.object(CheckpointManager, "save"),
+    ):
         metrics = fit(dataset, run, settings)
     results.put((settings.skip.mode, spans, (metrics["validation"]["auc"] + metrics["test"]["auc"]) / 2))
 

@@ -16,9 +16,9 @@ import typer
 
 from hotset.schemas import layout
 from hotset.trainer import Settings, ShardReader, Skipping, fit, predict
-from hotset.trainer.reader.batch import concatenate
-from hotset.trainer.training.metrics import auc
+from hotset.trainer.metrics import auc
 from tests.benchmarks.skipping import spread
+from tests.trainer.reference import concatenate
 
 SPLITS = ("validation", "test")
 MODELS = {"DLRM": "small", "TBSM": "tbsm"}

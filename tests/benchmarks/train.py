@@ -10,7 +10,9 @@ import dataclasses
 import importlib.util
 import multiprocessing
 import statistics
+import sys
 import tempfile
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Annotated
@@ -20,36 +22,43 @@ import typer
 
 from hotset.trainer import Settings, Skipping, fit
 from hotset.trainer import device as devices
-from hotset.trainer.training.state import TrainingState
+from hotset.trainer.checkpoint.manager import CheckpointManager
 from tests.benchmarks import peers
 from tests.trainer.generated import kaggle_like
 
+OFF = Skipping(mode="off")
 OURS = {
-    "staged": {},
-    "resident": {"placement": "resident"},
-    "staged, skipping": {"skip": Skipping()},
-    "staged, plain kernels": {"kernels": "plain"},
-    "fae": {"placement": "fae"},
-    "hybrid": {"placement": "hybrid"},
+    "defaults": {},
+    "staged": {"skip": OFF},
+    "resident": {"skip": OFF, "placement": "resident"},
+    "staged, bf16": {"skip": OFF, "precision": "bf16"},
+    "staged, plain kernels": {"skip": OFF, "kernels": "plain"},
+    "fae": {"skip": OFF, "placement": "fae"},
+    "hybrid": {"skip": OFF, "placement": "hybrid"},
 }
-PEERS = {"TorchRec": peers.torchrec, "textbook": peers.textbook}
-HOST_BOUND = ("fae", "hybrid", *PEERS)
+PEERS = {"textbook": peers.textbook, "TorchRec": peers.torchrec}
+HOST_BOUND = ("fae", "hybrid")
 """These gain little from a GPU, so they get a CPU's number of samples there too."""
 CPU_SAMPLES = 500_000
 GPU_SAMPLES = 20_000_000
 
 
+def installed_peers():
+    return [name for name in PEERS if name != "TorchRec" or importlib.util.find_spec("torchrec")]
+
+
 def measure(program, dataset, tiny, settings):
-    """Samples a second, and the MiB of rows on the device, of the GPU's peak, and moved between it and the host."""
+    """Samples a second; the kernels; and the bytes of rows on the device, of the GPU's peak, and moved to and fro."""
     if program in PEERS:
-        return PEERS[program](dataset, settings), None, None, None
+        rate, peak = PEERS[program](dataset, settings)
+        return rate, "", None, peak, None
     settings = dataclasses.replace(settings, **OURS[program])
     # Checkpoints are outside the rate, so none is written.
-    with tempfile.TemporaryDirectory() as run, mock.patch.object(TrainingState, "save"):
+    with tempfile.TemporaryDirectory() as run, mock.patch.object(CheckpointManager, "save"):
         fit(tiny, run, dataclasses.replace(settings, batch_size=64, compile=False))  # loads the kernels
         metrics = fit(dataset, run, settings)
     sizes = (metrics["embedding_bytes"]["device"], metrics["peak_device_bytes"], sum(metrics["bytes_moved"].values()))
-    return metrics["samples_per_second"], *(size and size / 2**20 for size in sizes)
+    return metrics["samples_per_second"], metrics["kernels"], *sizes
 
 
 def in_own_process(function, *arguments):
@@ -65,20 +74,16 @@ def main(
     device: str = "auto",
     model: str = "kaggle",
     optimizer: str = "adagrad",
-    precision: str = "tf32",
     compile: bool = False,
     scale: float = 1.0,
     folder: Annotated[Path | None, typer.Option(help="Keeps the generated shards for the next run.")] = None,
 ):
     samples = samples or (GPU_SAMPLES if devices.choose(device).type == "cuda" else CPU_SAMPLES)
-    programs = program or [
-        name for name in (*OURS, *PEERS) if name != "TorchRec" or importlib.util.find_spec("torchrec")
-    ]
-    shared = Settings(
-        device=device, model=model, optimizer=optimizer, precision=precision, compile=compile, skip=Skipping(mode="off")
-    )
-    print("| Batch | Program | Samples/s | Rows on the device, MiB | Peak on the GPU, MiB | Moved, MiB |")
-    print("|--:|---|--:|--:|--:|--:|")
+    programs = program or [*installed_peers(), *OURS]
+    shared = Settings(device=device, model=model, optimizer=optimizer, compile=compile)
+    print("| Batch | Program | Samples/s | Kernels | Rows on the device, MiB | Peak on the GPU, MiB | Moved, MiB |")
+    print("|--:|---|--:|---|--:|--:|--:|", flush=True)
+    failed = []
     with tempfile.TemporaryDirectory() as scratch:
         tiny = kaggle_like(folder or scratch, 5000, scale=0.01)
         for size in batch_size or [1024]:
@@ -87,12 +92,18 @@ def main(
             for name in programs * repeats:
                 count = min(samples, CPU_SAMPLES) if name in HOST_BOUND else samples
                 dataset = kaggle_like(folder or scratch, count, scale=scale)
-                rate, *sizes = in_own_process(measure, name, dataset, tiny, settings)
+                try:
+                    rate, kernels, *sizes = in_own_process(measure, name, dataset, tiny, settings)
+                except Exception:  # the other programs' figures are still worth having
+                    traceback.print_exc()
+                    failed.append(name)
+                    continue
                 rates[name].append(rate)
                 if len(rates[name]) == repeats:
-                    figures = (statistics.median(rates[name]), *sizes)
-                    cells = " | ".join("" if figure is None else f"{figure:,.0f}" for figure in figures)
-                    print(f"| {size:,} | {name} | {cells} |", flush=True)
+                    cells = [f"{statistics.median(rates[name]):,.0f}", kernels]
+                    cells += ["" if size is None else f"{size / 2**20:,.0f}" for size in sizes]
+                    print(f"| {size:,} | {name} | {' | '.join(cells)} |", flush=True)
+    sys.exit(f"These failed: {', '.join(failed)}" if failed else None)
 
 
 if __name__ == "__main__":

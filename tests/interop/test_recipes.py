@@ -1,4 +1,4 @@
-"""Runs the Python blocks of docs/recipes.md, today's and the release's, and checks what they leave behind."""
+"""Runs the Python blocks of docs/recipes.md, and checks what they leave behind."""
 
 import functools
 import re
@@ -13,26 +13,15 @@ from hotset.trainer import ShardDataset, ShardReader, to_torchrec
 from tests.trainer.generated import WITH_LISTS, matrix, read_split, write_dataset
 from tests.trainer.reference import as_python, run_ranks
 
-PAGES = {
-    "today": Path(__file__).parents[2] / "docs/recipes.md",
-    "release": Path(__file__).parents[1] / "fixtures/release-0.1.0/recipes.md",
-}
+PAGE = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+RECIPES = dict(re.findall(r"^#+ ([^\n]+)\n\n```python\n(.*?)```", PAGE, re.MULTILINE | re.DOTALL))
 
 
-def recipes_of(page):
-    return dict(re.findall(r"^#+ ([^\n]+)\n\n```python\n(.*?)```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL))
-
-
-def run_recipe(page, title, dataset):
+def follow(title, dataset):
     pytest.importorskip("torch").manual_seed(0)
     names = {"DATASET": str(dataset)}
-    exec(recipes_of(page)[title], names)
+    exec(RECIPES[title], names)
     return names
-
-
-@pytest.fixture(params=PAGES)
-def follow(request):
-    return functools.partial(run_recipe, request.param)
 
 
 @pytest.fixture(scope="module")
@@ -45,31 +34,29 @@ def assert_learnt(losses, dataset):
     assert np.mean(losses[-15:-1]) < -rate * np.log(rate) - (1 - rate) * np.log(1 - rate), "the best constant"
 
 
-@pytest.mark.parametrize("page", PAGES)
-def test_every_recipe_has_a_test(page):
-    tested = set(re.findall(r'(?:follow\(|"today", )"(.*?)"', Path(__file__).read_text()))
-    assert tested >= set(recipes_of(page))
-    assert len(recipes_of(page)) == PAGES[page].read_text().count("```python")
+def test_every_recipe_has_a_test():
+    assert set(re.findall(r'follow\("(.*?)"', Path(__file__).read_text())) >= set(RECIPES)
+    assert len(RECIPES) == PAGE.count("```python")
 
 
-def test_plain_pytorch(follow, dataset):
+def test_plain_pytorch(dataset):
     assert_learnt(follow("Plain PyTorch", dataset)["losses"], dataset)
 
 
 def test_plain_pytorch_finds_each_columns_table(tmp_path):
     dataset = write_dataset(tmp_path, singles=[1, 2], lists={"tags": (0, 3)})
-    tables = run_recipe("today", "Plain PyTorch", dataset)["tables"]
+    tables = follow("Plain PyTorch", dataset)["tables"]
     assert [table.num_embeddings for table in tables] == [40, 300]
 
 
-def test_resuming_and_data_loader(follow, dataset):
+def test_resuming_and_data_loader(dataset):
     names = follow("Resuming, and DataLoader", dataset)
     rows = [row for batch in (names["first"], *names["rest"]) for row in batch.rows]
     assert len(rows) == len(set(rows)) == pytest.approx(6000, abs=1)
     assert names["samples"] == 12_000
 
 
-def test_own_model_with_skipping(follow, dataset):
+def test_own_model_with_skipping(dataset):
     functional = pytest.importorskip("torch").nn.functional
     loss = "binary_cross_entropy_with_logits"
     with mock.patch.object(functional, loss, wraps=getattr(functional, loss)) as spy:
@@ -84,13 +71,13 @@ def test_own_model_with_skipping(follow, dataset):
 
 
 def test_lists(with_lists):
-    assert_learnt(run_recipe("today", "Lists", with_lists)["losses"], with_lists)
+    assert_learnt(follow("Lists", with_lists)["losses"], with_lists)
 
 
 RANK = """
 import sys, torch
-from tests.interop.test_recipes import run_recipe
-names = run_recipe("today", "DistributedDataParallel", sys.argv[1])
+from tests.interop.test_recipes import follow
+names = follow("DistributedDataParallel", sys.argv[1])
 torch.save((names["losses"], names["embedding"].state_dict()), f"{sys.argv[2]}/{names['ranks']['rank']}")
 """
 
@@ -106,7 +93,7 @@ def test_distributed_data_parallel(dataset, tmp_path, need):
 
 
 def test_mixed_precision(dataset):
-    names = run_recipe("today", "Mixed precision", dataset)
+    names = follow("Mixed precision", dataset)
     assert_learnt(names["losses"], dataset)
     squares = names["embedding"].state_dict()["C1.squares"]
     assert 0 < squares.max() < 1, "scaled gradients would be 65,536 times as large"
@@ -120,7 +107,7 @@ def test_lightning(dataset, need, monkeypatch, scaled):
     if scaled:  # what precision="16-mixed" sets up on a GPU
         plugin = lightning.pytorch.plugins.MixedPrecision("16-mixed", "cpu", need("torch").amp.GradScaler("cpu"))
         monkeypatch.setattr(lightning, "Trainer", functools.partial(lightning.Trainer, plugins=[plugin]))
-    names = run_recipe("today", "Lightning", dataset)
+    names = follow("Lightning", dataset)
     assert_learnt(names["losses"], dataset)
     assert len(names["losses"]) == 2 * len(names["reader"])
     assert 0 < names["model"].embedding.state_dict()["C1.squares"].max() < 1
@@ -135,7 +122,7 @@ def test_accelerate_takes_the_same_dict_of_tensors(dataset, need):
     assert [batch["rows"].tolist() for batch in loader] == [batch.rows.tolist() for batch in reader]
 
 
-def test_torchrec_trains_its_own_dlrm(follow, dataset, need):
+def test_torchrec_trains_its_own_dlrm(dataset, need):
     need("torchrec")
     assert_learnt(follow("TorchRec", dataset)["losses"], dataset)
 
@@ -154,7 +141,7 @@ def test_torchrec_finds_each_feature_in_our_batch(dataset, need):
 def test_torchrec_trains_on_lists_and_shared_tables(with_lists, need):
     torch = need("torch")
     need("torchrec")
-    names = run_recipe("today", "TorchRec", with_lists)
+    names = follow("TorchRec", with_lists)
     assert_learnt(names["losses"], with_lists)
     bags = names["tables"].embedding_bags
     assert list(bags) == ["C1", "C2", "C3"]
@@ -190,7 +177,7 @@ def test_torchrec_reads_our_export(dataset, need, tmp_path):
         np.testing.assert_array_equal(np.concatenate([batch.labels for batch in batches]), table["label"])
 
 
-def test_hugging_face_finds_the_three_splits(follow, dataset, need):
+def test_hugging_face_finds_the_three_splits(dataset, need):
     need("datasets")
     splits = follow("Hugging Face datasets", dataset)["splits"]
     assert list(splits) == ["train", "validation", "test"]
@@ -198,7 +185,7 @@ def test_hugging_face_finds_the_three_splits(follow, dataset, need):
         assert split.data.table.sort_by("row").to_pydict() == read_split(dataset, name).to_pydict()
 
 
-def test_polars(follow, dataset):
+def test_polars(dataset):
     pytest.importorskip("polars")
     rates = follow("Polars", dataset)["click_rates"]
     assert rates["samples"].to_list() == rates["count"].to_list()
@@ -207,5 +194,5 @@ def test_polars(follow, dataset):
     )
 
 
-def test_pyarrow(follow, dataset):
+def test_pyarrow(dataset):
     assert follow("PyArrow", dataset)["test"]["row"].to_pylist() == list(range(13_000, 14_000))

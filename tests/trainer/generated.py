@@ -1,5 +1,6 @@
 """Generated datasets, written straight to shards, so that the trainer's tests need no pipeline."""
 
+import dataclasses
 import hashlib
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hotset.schemas import Manifest, layout
-from hotset.schemas.manifest import Column, Split, Table
+from hotset.schemas.manifest import Column, Split, Table, VocabularyPart
 from hotset.schemas.shards import ShardWriter, as_lists, type_of
 
 KAGGLE_TABLE_ROWS = (
@@ -146,20 +147,48 @@ def write_dataset(
     return folder
 
 
-def kaggle_like(parent, samples, *, scale=1.0, hot_scale=None):
+OLD_ROWS = (5, 40, 300)
+NEW_ROWS = (5, 30, 350)
+
+
+def shuffled_parents():
+    """For each table, each new id's parent or None. The second table loses values, and the third gains some."""
+    rng = np.random.default_rng(0)
+    drawn = [2 + rng.permutation(max(old, new) - 2)[: new - 2] for old, new in zip(OLD_ROWS, NEW_ROWS, strict=True)]
+    return [[0, 1, *(int(i) if i < old else None for i in ids)] for ids, old in zip(drawn, OLD_ROWS, strict=True)]
+
+
+def write_child(folder, parent, parents):
+    """A dataset that extends `parent`, with each table's vocabulary in two parts."""
+    manifest = Manifest.load(write_dataset(folder, train=100, table_rows=NEW_ROWS))
+    parts = []
+    for table, parent_ids in zip(manifest.tables, parents, strict=True):
+        ids = pa.array(range(len(parent_ids)), pa.int32())
+        whole = pa.table({"id": ids, "parent_id": pa.array(parent_ids, pa.int32())})
+        for number, (first_id, rows) in enumerate([(0, whole[:3]), (3, whole[3:])]):
+            path = layout.vocabulary_path(table.name, number)
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            pq.write_table(rows, folder / path)
+            file = {"path": path, "rows": len(rows), "bytes": (folder / path).stat().st_size, "checksum": ""}
+            parts.append(VocabularyPart(table=table.name, first_id=first_id, **file))
+    dataclasses.replace(manifest, vocabulary=tuple(parts), parent_id_space=Manifest.load(parent).id_space).save(folder)
+    return folder
+
+
+def kaggle_like(parent, samples, *, scale=1.0, hot_scale=None, held_out=0):
     """Kaggle's table sizes and a 256 MiB hot set, both times `scale`, with 75% hot samples. It is written once.
 
-    `hot_scale` gives the hot set a factor of its own.
+    `hot_scale` gives the hot set a factor of its own. `held_out` is the size of each of the other splits.
     """
-    folder = Path(parent) / f"kaggle-like-{samples}-{scale}{f'-{hot_scale}' if hot_scale else ''}"
+    folder = Path(parent) / "-".join(map(str, filter(None, ("kaggle-like", samples, scale, hot_scale, held_out))))
     if (folder / "manifest.json").exists():
         return folder
     table_rows = [rows + 2 if rows < 20_000 else max(int(rows * scale), 20_000) for rows in KAGGLE_TABLE_ROWS]
     return write_dataset(
         folder,
         train=samples,
-        validation=0,
-        test=0,
+        validation=held_out,
+        test=held_out,
         table_rows=table_rows,
         hot_rows=hot_rows_within(table_rows, int((256 << 20) // 64 * (hot_scale or scale))),
         dense_columns=13,

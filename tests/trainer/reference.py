@@ -1,26 +1,31 @@
 """Plain PyTorch, to hold the trainer against; and ways to look at a run."""
 
+import contextlib
+import json
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 
 from hotset.schemas import Manifest
-from hotset.trainer import HotEmbedding, Settings, ShardReader, Skipping, fit
-from hotset.trainer.models.choice import build
-from hotset.trainer.reader.columns import Columns
-from hotset.trainer.settings import learning_rate
-from hotset.trainer.training import checkpoint
+from hotset.trainer import Batch, HotEmbedding, Settings, ShardReader, Skipping, fit
+from hotset.trainer.data.columns import Columns
+from hotset.trainer.models import build_model
 
 OFF = Skipping(mode="off")
+RATES = {"adagrad": 0.01, "sgd": 0.3}
 PLACEMENTS = ["staged", "fae", "hybrid", "resident"]
-needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")]
+on_a_gpu = pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+"""Or where there is none, on the stand-in."""
 needs_stand_in = pytest.mark.skipif(torch.cuda.is_available(), reason="there is a real GPU")
 
 
@@ -68,7 +73,7 @@ class RowwiseAdagrad(torch.optim.Adagrad):
 
 
 def plain_optimizer(name, parameters, lr=None):
-    return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](parameters, lr=learning_rate(name, lr))
+    return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](parameters, lr=lr or RATES[name])
 
 
 def plain_logits(dlrm, dense, vectors):
@@ -123,7 +128,7 @@ def train_plainly(manifest, settings, batches, world_size=1):
     """From the trainer's first weights, with `nn.Embedding`, `nn.EmbeddingBag` and `torch.optim`."""
     tables = plain_tables(HotEmbedding(manifest, dim=settings.shape.dim, seed=settings.seed, device="cpu"))
     columns = Columns.of(manifest)
-    model = build(columns, settings.shape, settings.seed)
+    model = build_model(columns, settings.shape, settings.seed)
     if settings.optimizer == "rowwise-adagrad":
         optimizer = RowwiseAdagrad(tables.parameters(), model.parameters(), settings.resolved().lr)
     else:
@@ -142,17 +147,89 @@ def train_plainly(manifest, settings, batches, world_size=1):
     return {**rows, **{f"model/{name}": tensor for name, tensor in model.state_dict().items()}}
 
 
+def index_of(run):
+    return json.loads((run / "checkpoint.json").read_text())
+
+
 def tensors_of(run):
-    return dict(checkpoint.read_tensors(run, checkpoint.read_index(run).files))
+    """Its last checkpoint, as the docs describe it."""
+    files = [safetensors.torch.load((run / name).read_bytes()) for name in index_of(run)["files"]]
+    return {name: tensor for file in files for name, tensor in file.items()}
+
+
+def rows_of(tensors, table):
+    pieces = {int(name.split("/")[2]): rows for name, rows in tensors.items() if name.startswith(f"rows/{table}/")}
+    return torch.cat([pieces[first] for first in sorted(pieces)])
 
 
 def weights_of(run):
-    dim = checkpoint.read_index(run).shape.dim
+    dim = index_of(run)["shape"]["dim"]
     return {
         name: tensor[:, :dim] if name.startswith("rows/") else tensor
         for name, tensor in tensors_of(run).items()
         if name.startswith(("rows/", "model/"))
     }
+
+
+def assert_same_run(run, other):
+    torch.testing.assert_close(tensors_of(run), tensors_of(other), rtol=0, atol=0)
+    ours, theirs = (json.loads((folder / "metrics.json").read_text()) for folder in (run, other))
+    for metrics in (ours, theirs):
+        metrics["skipping"].pop("seconds_saved_estimate", None)
+    for name in ("samples_trained", "samples_skipped", "validation", "test", "skipping"):
+        assert ours[name] == theirs[name]
+
+
+def before_each_step(look):
+    """`fit` takes its batches from the layer, as any user does. Those for which `look` gives False are withheld."""
+    prefetch = HotEmbedding.prefetch
+
+    def watched(*arguments, **options):
+        with contextlib.closing(prefetch(*arguments, **options)) as batches:
+            yield from (batch for batch in batches if look(batch) is not False)
+
+    return mock.patch.object(HotEmbedding, "prefetch", watched)
+
+
+def without_steps():
+    return before_each_step(lambda batch: False)
+
+
+@contextlib.contextmanager
+def recording_batches():
+    batches = []
+    with before_each_step(lambda batch: batches.append(batch.source)):
+        yield batches
+
+
+def interrupted(dataset, run, settings, *, after_steps, how="resume"):
+    steps = iter(range(after_steps))
+
+    def count(batch):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+
+    with before_each_step(count), pytest.raises(KeyboardInterrupt):
+        fit(dataset, run, settings, checkpoint_seconds=0, **{how: True})
+
+
+def concatenate(batches):
+    def joined(field):
+        return np.concatenate([getattr(batch, field) for batch in batches])
+
+    first = batches[0]
+    weights = [np.ones(len(batch), np.float32) if batch.weights is None else batch.weights for batch in batches]
+    lists = {}
+    for name, example in first.lists.items():
+        parts = [batch.lists[name] for batch in batches]
+        lists[name] = type(example)(*map(np.concatenate, zip(*((p.values, p.lengths) for p in parts), strict=True)))
+    return Batch(
+        **{field: joined(field) for field in ("dense", "ids", "labels", "rows")},
+        is_hot=first.is_hot,
+        weights=np.concatenate(weights) if any(batch.weights is not None for batch in batches) else None,
+        lists=lists,
+        kept={name: pa.concat_arrays([batch.kept[name] for batch in batches]) for name in first.kept},
+    )
 
 
 def assert_same_to_rounding(found, expected):

@@ -5,14 +5,20 @@ current stream, and a stream runs only as far as a synchronisation forces it to.
 code that leaves out a wait reads poison or old values, every time, where a real GPU would do so once in a while.
 `hasty` names the streams, "main" or "side", that run at once instead, which shows what they touch too early.
 
-It also refuses what CUDA refuses (mixed devices, a read-back in a graph), counts launches, and notes the GPUs on
-which a context would have been opened. Triton's kernels run under its interpreter.
+A graph is replayed in the order that its branches allow and that is worst for them. `ignoring` names a kind of wait
+that is to have no effect, by which a test shows that the stand-in would notice its absence.
+
+It also refuses what CUDA refuses (mixed devices, a read-back or an unjoined branch in a graph), counts launches, and
+notes the GPUs on which a context would have been opened. Triton's kernels run under its interpreter, and tensors cross
+gloo as copies on the host.
 """
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import threading
+import types
 import weakref
 from collections import deque
 from dataclasses import dataclass, field
@@ -40,6 +46,8 @@ class Memory:
     """The stream that it was allocated on, or None for pinned memory."""
     recorded: set = field(default_factory=set)
     last_uses: dict = field(default_factory=dict)
+    nodes: set = field(default_factory=set)
+    """Those of a graph that use it."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +55,12 @@ class Event:
     stream: "Stream"
     position: int
 
-    def synchronize(self):
+    def reach(self):
         self.stream.run_to(self.position)
+
+    def synchronize(self):
+        if self.stream.cuda.ignoring != "Event.synchronize":
+            self.reach()
 
 
 class Stream:
@@ -58,13 +70,13 @@ class Stream:
         self.hasty = cuda.hasty == ("side" if is_side else "main")
         self.queue = deque()
         self.issued = self.done = 0
+        self.freed = []
         self.graph = None
+        self.follows = set()
+        """While it is capturing: the nodes that its next one comes after."""
         cuda.streams.append(self)
 
     def push(self, work):
-        if self.graph is not None:
-            self.graph.work.append(work)
-            return
         with self.cuda.lock:
             self.queue.append(work)
             self.issued += 1
@@ -86,21 +98,59 @@ class Stream:
         return Event(self, self.issued)
 
     def wait_event(self, event):
-        self.push(event.synchronize)
+        if self.cuda.ignoring != "Stream.wait_event":
+            self.push(event.reach)
 
     def wait_stream(self, other):
-        self.push(other.record_event().synchronize)
+        if other.graph is not None:  # which draws this stream into the capture
+            self.graph = other.graph
+            self.follows |= other.follows
+        elif self.graph is not None:
+            raise RuntimeError("dependency created on uncaptured work in another stream")
+        elif self.cuda.ignoring != "Stream.wait_stream":
+            self.push(other.record_event().reach)
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    work: object
+    follows: frozenset
+    is_on_a_branch: bool
 
 
 class Graph:
     def __init__(self, cuda):
         self.cuda = cuda
-        self.work = []
-        self.launches = []
+        self.origin = None
+        self.nodes = []
+
+    def add(self, name, stream, work):
+        self.nodes.append(Node(name, work, frozenset(stream.follows), stream is not self.origin))
+        stream.follows.add(self.nodes[-1])
+        return self.nodes[-1]
+
+    def critical_path(self):
+        """The most launches that must run one after another."""
+        depths = {}
+        for node in self.nodes:
+            depths[node] = 1 + max((depths[before] for before in node.follows), default=0)
+        return max(depths.values())
+
+    @functools.cached_property
+    def worst_order(self):
+        """Branches run as late as they may, or as early if they are hasty."""
+        order = []
+        waiting = sorted(self.nodes, key=lambda node: node.is_on_a_branch != (self.cuda.hasty == "side"))
+        while waiting:
+            order.append(next(node for node in waiting if node.follows.issubset(order)))
+            waiting.remove(order[-1])
+        return order
 
     def replay(self):
-        self.cuda.launches += self.launches
-        self.cuda.current_stream().push(lambda: [work() for work in self.work])
+        self.cuda.launches += [node.name for node in self.nodes]
+        self.cuda.beside_the_path += len(self.nodes) - self.critical_path()
+        self.cuda.current_stream().push(lambda: [node.work() for node in self.worst_order])
 
 
 class PerThread(threading.local):
@@ -113,15 +163,17 @@ class PerThread(threading.local):
 
 
 class Cuda:
-    def __init__(self, hasty):
+    def __init__(self, hasty, ignoring):
         self.hasty = hasty
+        self.ignoring = ignoring
         self.lock = threading.RLock()
         self.thread = PerThread()
         self.streams = []
         self.defaults = [Stream(self, index, is_side=False) for index in range(GPUS)]
         self.memories = weakref.WeakValueDictionary()
-        self.freed = []
         self.launches = []
+        self.beside_the_path = 0
+        """Launches of replayed graphs that were not on their critical path."""
         self.contexts = set()
 
     def index_of(self, device):
@@ -166,12 +218,21 @@ class Cuda:
     @contextlib.contextmanager
     def graph(self, graph, stream, capture_error_mode):
         self.synchronize()
+        if gc.isenabled():
+            raise RuntimeError("the garbage collector could free an old graph, which would abort this capture")
         stream.graph = graph
+        graph.origin = stream
         try:
             with self.stream(stream):
                 yield
+            if not stream.follows.issuperset(graph.nodes):
+                raise RuntimeError("capturing stream has unjoined work")
         finally:
-            stream.graph = None
+            for each in self.streams:
+                if each.graph is graph:
+                    each.graph = None
+                    each.follows = set()
+                    each.freed = []
 
     def memory_of(self, tensor):
         with torch._C.DisableTorchFunction():
@@ -187,32 +248,42 @@ class Cuda:
         memory = Memory(np.full(like.untyped_storage().nbytes() // 8 * 8 + 8, _POISON, np.uint8), home)
         self.memories[memory.content.ctypes.data] = memory
         handle = memory.content[:]
-        weakref.finalize(handle, self.freed.append, memory)
+        weakref.finalize(handle, lambda: memory.home and memory.home.freed.append(memory))
+        if home:
+            self._reuse_freed_memory(home)
         return _laid_out(handle, like)
 
     def launch(self, name, stream, work, *arguments):
         """Queued work holds addresses, so the caller's tensors can be freed before it has run."""
         with self.lock:
-            self._reuse_freed_memory()
-            (self.launches if stream.graph is None else stream.graph.launches).append(name)
-            addresses = tree_map_only(Tensor, functools.partial(self._address, stream), arguments)
-            stream.push(lambda: work(*addresses))
+            addresses = tree_map_only(Tensor, self._address, arguments)
+            memories = [self.memory_of(leaf) for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]
+            node = stream.graph and stream.graph.add(name, stream, lambda: work(*addresses))
+            for memory in filter(None, memories):
+                if node:
+                    memory.nodes.add(node)
+                else:
+                    memory.last_uses[stream] = stream.issued + 1
+            if not node:
+                self.launches.append(name)
+                stream.push(lambda: work(*addresses))
 
-    def _address(self, stream, tensor):
+    def _address(self, tensor):
         if (memory := self.memory_of(tensor)) is None:
             return tensor.clone()  # CUDA reads pageable memory before it returns
-        if stream.graph is None:
-            memory.last_uses[stream] = stream.issued + 1
         return _laid_out(memory.content, tensor)
 
-    def _reuse_freed_memory(self):
+    def _reuse_freed_memory(self, home):
         """The allocator hands a block out again on its own stream, unless it was told of the others."""
-        while self.freed:
-            memory = self.freed.pop()
-            users = {stream for stream, position in memory.last_uses.items() if position > stream.done}
-            if memory.home and users - memory.recorded - {memory.home}:
-                memory.home.push(functools.partial(memory.content.fill, _POISON))
-                memory.home.synchronize()
+        with self.lock:
+            while home.freed:
+                memory = home.freed.pop()
+                users = {stream for stream, position in memory.last_uses.items() if position > stream.done}
+                if home.graph and not home.follows.issuperset(memory.nodes.intersection(home.graph.nodes)):
+                    raise RuntimeError("a graph reuses memory that one of its branches may still be using")
+                if not home.graph and users - memory.recorded - {home}:
+                    home.push(functools.partial(memory.content.fill, _POISON))
+                    home.synchronize()
 
 
 class Operations(TorchDispatchMode):
@@ -243,7 +314,7 @@ class Operations(TorchDispatchMode):
             return operation(*args, **kwargs)
         if operation._schema.is_mutable:
             cuda.launch(operation.name(), stream, lambda args, kwargs: operation(*args, **kwargs), args, kwargs)
-            return kwargs.get("out", args[0])
+            return kwargs.get("out", args[0]) if operation._schema.returns else None
 
         def work(args, kwargs, outputs):
             for output, result in zip(tree_leaves(outputs), tree_leaves(operation(*args, **kwargs)), strict=True):
@@ -330,8 +401,8 @@ def _for_real():
 
 
 @contextlib.contextmanager
-def standing_in(*, hasty=None):
-    cuda = Cuda(hasty)
+def standing_in(*, hasty=None, ignoring=None):
+    cuda = Cuda(hasty, ignoring)
     run_thread = threading.Thread.run
 
     def run_with_modes(thread):
@@ -339,7 +410,8 @@ def standing_in(*, hasty=None):
             run_thread(thread)
 
     def record_stream(tensor, stream):
-        cuda.memory_of(tensor).recorded.add(stream)
+        if ignoring != "Tensor.record_stream":
+            cuda.memory_of(tensor).recorded.add(stream)
 
     replacements = {
         **{name: getattr(cuda, name) for name in ("current_stream", "set_device", "synchronize")},
@@ -347,21 +419,42 @@ def standing_in(*, hasty=None):
         "Stream": functools.partial(Stream, cuda),
         "CUDAGraph": functools.partial(Graph, cuda),
         "is_available": lambda: True,
+        "is_bf16_supported": lambda: True,
         "device_count": lambda: GPUS,
         "current_device": lambda: cuda.thread.index,
         "mem_get_info": lambda device: (1 << 34, 1 << 34),
         "reset_peak_memory_stats": lambda: None,
+        "_sleep": lambda cycles: None,  # a stream here lags as far as it can anyway
         **dict.fromkeys(("memory_reserved", "memory_allocated", "max_memory_allocated"), lambda device: 0),
     }
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
         stack.enter_context(mock.patch.object(threading.Thread, "run", run_with_modes))
         stack.enter_context(mock.patch.object(Tensor, "record_stream", record_stream))
+        stack.enter_context(_collectives_through_the_host())
         if importlib.util.find_spec("triton"):
             stack.enter_context(_queueing_triton(cuda))
         stack.enter_context(Functions(cuda))
         stack.enter_context(Operations(cuda))
         yield cuda
+
+
+def _collectives_through_the_host():
+    all_gather, all_reduce = torch.distributed.all_gather, torch.distributed.all_reduce
+
+    def gather(everyone, values, **options):
+        copies = [tensor.cpu() for tensor in everyone]
+        all_gather(copies, values.cpu(), **options)
+        for tensor, copy in zip(everyone, copies, strict=True):
+            tensor.copy_(copy)
+
+    def reduce(values, *, async_op=False, **options):
+        copy = values.cpu()
+        all_reduce(copy, **options)
+        done = types.SimpleNamespace(wait=lambda: values.copy_(copy))
+        return done if async_op else done.wait()
+
+    return mock.patch.multiple(torch.distributed, all_gather=gather, all_reduce=reduce)
 
 
 def _queueing_triton(cuda):

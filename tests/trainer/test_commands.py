@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 
 from hotset.schemas import HotsetError, Manifest, SettingsError
 from hotset.trainer import Settings, cli, load_model, torchrec_tables
-from hotset.trainer.training.metrics import summarise
+from hotset.trainer.metrics import summarise
 from tests.trainer.generated import read_split, write_dataset
 
 SMALL = ["--model", "small", "--batch-size", "32"]
@@ -102,6 +102,13 @@ def test_predictions_carry_the_kept_columns_and_metrics_the_weights(command, lis
         ("--patience 0", "--patience is 0"),
         ("--warm-start /nowhere", "/nowhere holds no checkpoint"),
         ("--lr 0", "above 0"),
+        ("--lr 1e39", "that float32 can hold"),
+        (f"--seed {2**63}", "below 2^63"),
+        (f"--staging-rows {2**64}", "below 2^63"),
+        (f"--embedding-dim {2**62}", "The largest part is the"),
+        (f"--top {2**62}", "The largest part is the"),
+        ("--checkpoint-seconds nan", "--checkpoint-seconds is nan"),
+        ("--config /nowhere.toml", "--config /nowhere.toml cannot be read"),
         ("--epochs 0", "--epochs is 0"),
         ("--resume --overwrite", "at odds"),
         ("--device tpu", "auto, cpu, cuda or cuda:N"),
@@ -113,6 +120,13 @@ def test_a_bad_option_gets_one_line(command, dataset, tmp_path, options, message
     told = [line for line in err.splitlines() if not line.startswith("The run needs")]
     assert (code, out, len(told)) == (1, "", 1)
     assert message in err
+
+
+@pytest.mark.parametrize("option", ["--seed", "--checks", "--patience", "--staging-rows"])
+def test_the_largest_value_that_an_option_accepts_works(command, tmp_path, option):
+    dataset = write_dataset(tmp_path / "dataset", table_rows=(5, 40, 3000), made_with={"min_count": 1})
+    assert command("fit", dataset, "--out", tmp_path, *SMALL, option, 2**63 - 1)[0] == 0
+    assert command("evaluate", tmp_path, dataset)[0] == 0
 
 
 def test_what_is_no_dataset_or_run_is_named(command, dataset, tmp_path):

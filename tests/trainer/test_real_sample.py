@@ -1,5 +1,6 @@
 """Quality on real Criteo rows. Placements that share an order are held equal elsewhere."""
 
+import dataclasses
 import gzip
 
 import numpy as np
@@ -8,9 +9,8 @@ import torch
 
 from hotset.schemas import Manifest, layout
 from hotset.trainer import Settings, Skipping, fit, load_model
-from hotset.trainer.training.step import Step
 from tests.trainer.generated import matrix, read_split
-from tests.trainer.reference import OFF
+from tests.trainer.reference import OFF, without_steps
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,7 @@ def test_patience_ends_at_the_best_epoch(held_out):
     assert metrics["best"]["checks_since"] == 3
 
 
-def test_a_warm_start_on_the_next_week_beats_a_fresh_one(samples, tmp_path, monkeypatch):
+def test_a_warm_start_on_the_next_week_beats_a_fresh_one(samples, tmp_path):
     pytest.importorskip("dask")
     from hotset.pipeline import apply, preprocess
 
@@ -64,8 +64,13 @@ def test_a_warm_start_on_the_next_week_beats_a_fresh_one(samples, tmp_path, monk
     warm = fit(tmp_path / "next", tmp_path / "warm", settings, warm_start=tmp_path / "old")
     assert np.mean([warm[split]["auc"] - fresh[split]["auc"] for split in ("validation", "test")]) >= 0.015
 
-    monkeypatch.setattr(Step, "__call__", lambda step, batch: None)
-    fit(tmp_path / "next", tmp_path / "unmoved", settings, warm_start=tmp_path / "old")
+    with without_steps():
+        fit(
+            tmp_path / "next",
+            tmp_path / "unmoved",
+            dataclasses.replace(settings, skip=OFF),
+            warm_start=tmp_path / "old",
+        )
     apply(tmp_path / "first", [tmp_path / "next.tsv"], tmp_path / "as-first", workers=1)
     manifest = Manifest.load(tmp_path / "first")
     now = read_split(tmp_path / "next", "train")

@@ -1,7 +1,7 @@
 """--cold-storage: records in a memory-mapped file, so that the system keeps in memory only what it has room for.
 
 The file is working space. It has no name, so it goes when its process does, however that ends; and a checkpoint
-copies rows out of it, so none depends on it.
+copies rows out of it, so none depends on it. Its space is reserved at the start, so runs can share a folder.
 
 To write a row back where it lay would dirty a whole page for it, and the disk would have to take all those pages. So
 the file has spare places, and a cursor goes round it and puts each row that comes back into the next free one. The
@@ -11,7 +11,6 @@ Those writes go past the mapping, a stretch at a time. Through it, each page tha
 """
 
 import errno
-import fcntl
 import itertools
 import mmap
 import os
@@ -26,8 +25,8 @@ from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
 from hotset.schemas.memory import spare_records
-from hotset.trainer import intrinsics, threads
-from hotset.trainer.errors import RunError
+from hotset.trainer import host, intrinsics
+from hotset.trainer.errors import RunError, writing
 
 _SAMPLED_ROWS = 128
 _AHEAD_ROWS = 32
@@ -38,55 +37,23 @@ _madvise = numba.types.ExternalFunction("madvise", numba.int32(numba.int64, numb
 _mincore = numba.types.ExternalFunction("mincore", numba.int32(numba.int64, numba.int64, numba.int64))
 
 
-class ColdFolder:
-    """Holds a rank's place in a folder against other runs, until it is closed or its process dies."""
-
-    def __init__(self, folder: Path, id_space: str, rank: int = 0) -> None:
-        self.path = folder
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._mark = (folder / f"hotset-rank-{rank}.lock").open("a+b", buffering=0)
-            weakref.finalize(self, self._mark.close)
-            fcntl.flock(self._mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self._mark.seek(0)
-            before = self._mark.read()
-            if not before:
-                self._mark.write(id_space.encode())
-        except BlockingIOError:
-            raise RunError(f"Another run keeps its rows in {folder}. Choose another --cold-storage.") from None
-        except OSError as error:
-            raise RunError(f"--cold-storage {folder} cannot be written: {error.strerror}.") from error
-        if before and before != id_space.encode():
-            self.close()
-            raise RunError(
-                f"--cold-storage {folder} is left from another dataset. Choose another folder, or remove the "
-                "hotset-rank-*.lock files in it: no checkpoint needs them."
-            )
-
-    def close(self) -> None:
-        self._mark.close()
-
-    def cannot_hold(self, size: int, error: OSError) -> RunError:
-        return RunError(
-            f"--cold-storage {self.path} cannot hold {size / 2**30:,.1f} GiB of rows: {error.strerror}. "
-            "Make room there, or choose another folder."
-        )
-
-
 class MappedRecords:
     """`records`, and the place in them of each of so many rows."""
 
-    def __init__(self, folder: ColdFolder, rows: int, width: int) -> None:
+    def __init__(self, folder: Path, rows: int, width: int) -> None:
         places = rows + spare_records(rows)
         size = 4 * places * width
         self._folder = folder
+        self._size = size
+        with writing(f"--cold-storage {folder}"):
+            folder.mkdir(parents=True, exist_ok=True)
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         try:
-            self._file = tempfile.TemporaryFile(dir=folder.path)  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
             os.posix_fallocate(self._file.fileno(), 0, size)  # a full disk under a mapping would kill the process
             self.records = np.frombuffer(mmap.mmap(self._file.fileno(), size), np.float32).reshape(places, width)
         except OSError as error:
-            raise folder.cannot_hold(size, error) from error
+            raise self._cannot_hold(error) from error
         place_type: Any = np.uint32 if places <= 1 << 32 else np.uint64
         self._places = np.arange(rows, dtype=place_type)
         self._taken = np.packbits(np.repeat([True, False], [rows, places - rows]), bitorder="little")
@@ -104,11 +71,17 @@ class MappedRecords:
             for lap in zip(np.split(places, laps), np.split(records, laps), strict=True):
                 self._write_lap(*lap)
         except OSError as error:
-            raise self._folder.cannot_hold(self.records.nbytes, error) from error
+            raise self._cannot_hold(error) from error
+
+    def _cannot_hold(self, error: OSError) -> RunError:
+        return RunError(
+            f"--cold-storage {self._folder} cannot hold {self._size / 2**30:,.1f} GiB of rows: {error.strerror}. "
+            "Make room there, or choose another folder."
+        )
 
     def _write_lap(self, places: NDArray[np.int64], records: NDArray[np.float32]) -> None:
         """`places` ascend, so no two threads' stretches overlap."""
-        threads.spread(lambda share: self._write_stretches(places[share], records[share]), len(places))
+        host.spread(lambda share: self._write_stretches(places[share], records[share]), len(places))
 
     def _write_stretches(self, places: NDArray[np.int64], records: NDArray[np.float32]) -> None:
         """A stretch keeps the records that lie between the new ones."""

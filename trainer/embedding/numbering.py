@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from hotset.schemas import DatasetError, Manifest
 from hotset.schemas.compiling import compiled
+from hotset.trainer.data.columns import Columns
+from hotset.trainer.data.ragged import IdLists, bounds_of
 from hotset.trainer.kernels.interface import PADDING
-from hotset.trainer.reader.columns import Columns
-from hotset.trainer.reader.ragged import IdLists, bounds_of
 
 PIECE_ROWS = 1 << 18
 """Work on whole tables goes in pieces of this size, so that it needs little memory."""
@@ -95,11 +95,8 @@ class Numbering:
         rows += ids
         return rows
 
-    def of_table(self, table: int, first_id: int, end_id: int) -> NDArray[np.int64]:
-        return self.of_ids(table, np.arange(first_id, end_id))
-
     def of_piece(self, piece: Piece) -> NDArray[np.int64]:
-        return self.of_table(piece.table, piece.first_id, piece.first_id + piece.rows)
+        return self.of_ids(piece.table, np.arange(piece.first_id, piece.first_id + piece.rows))
 
     def pieces(self) -> list[Piece]:
         """All rows, by table and id."""

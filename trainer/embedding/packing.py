@@ -1,79 +1,96 @@
-"""A window in; two arrays in pinned memory out, with the samples in the order of their batches."""
+"""A window in; the same window as two arrays in pinned memory out, with the samples in the order of their batches."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from hotset.schemas import DatasetError
 from hotset.schemas.compiling import compiled
 from hotset.trainer import intrinsics
-from hotset.trainer.embedding.numbering import Ranges, is_below
-from hotset.trainer.embedding.tables import Tables
+from hotset.trainer.data.batch import Batch, as_floats
+from hotset.trainer.data.columns import Columns
+from hotset.trainer.data.window import Window
+from hotset.trainer.embedding.numbering import Numbering, Ranges, is_below
+from hotset.trainer.host import recycled
 from hotset.trainer.kernels.interface import PADDING
-from hotset.trainer.memory import recycled
-from hotset.trainer.reader.batch import Batch, as_floats
-from hotset.trainer.reader.window import Window
+from hotset.trainer.streams import Link
 
 _AHEAD_SAMPLES = 24
 
 
 @dataclass(frozen=True)
-class Packed:
-    window: Window
+class PackedWindow:
+    source: Window
     slots: Tensor
     """[samples, places]: row numbers, until staging gives the cold ones their slots."""
     values: Tensor
-    """[samples, dense columns + lists + 2]: dense values, the lists' lengths, label and weight."""
+    """[samples, `values_width`]: what `split_values` takes apart."""
+    lists: int
     cold_places: NDArray[np.int64]
     """Where the cold lookups lie in the flattened `slots`, in no order."""
     cold_rows: NDArray[np.int64]
 
+    def __len__(self) -> int:
+        """The number of batches."""
+        return len(self.source)
+
     def cold_lookups(self) -> NDArray[np.int64]:
         """How many each batch has."""
-        return self.window.sum_by_batch(np.bincount(self.cold_places // self.slots.shape[1], minlength=len(self.slots)))
+        return self.source.sum_by_batch(np.bincount(self.cold_places // self.slots.shape[1], minlength=len(self.slots)))
 
-    def cut(self, first: int, end: int) -> "Packed":
+    def cut(self, first: int, end: int) -> "PackedWindow":
         """The batches from `first` to `end`."""
-        start, stop = self.window.bounds[[first, end]].tolist()
+        if (first, end) == (0, len(self)):
+            return self
+        start, stop = self.source.bounds[[first, end]].tolist()
         columns = self.slots.shape[1]
         inside = (self.cold_places >= start * columns) & (self.cold_places < stop * columns)
-        return Packed(
-            window=self.window.cut(first, end),
+        return PackedWindow(
+            source=self.source.cut(first, end),
             slots=self.slots[start:stop],
             values=self.values[start:stop],
+            lists=self.lists,
             cold_places=self.cold_places[inside] - start * columns,
             cold_rows=self.cold_rows[inside],
         )
 
 
-def pack(window: Window, tables: Tables) -> Packed:
-    numbering = tables.numbering
+def values_width(columns: Columns) -> int:
+    return len(columns.dense) + len(columns.lists) + 2
+
+
+def split_values(values: Tensor, lists: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The dense values, the lists' lengths, the labels and the weights."""
+    return values[:, : -2 - lists], values[:, -2 - lists : -2], values[:, -2], values[:, -1]
+
+
+def pack(window: Window, numbering: Numbering, slot_type: torch.dtype, link: Link) -> PackedWindow:
     columns = numbering.columns
     samples = len(window.order)
-    widths = {part.dense.shape[1] for part in window.parts if len(part)}
+    widths = {part.dense.shape[1] for part in window.parts if len(part)} or {len(columns.dense)}
     if len(widths) > 1:
         raise DatasetError(f"Batches that follow one another have {min(widths)} and {max(widths)} dense columns.")
-    slots = tables.link.host_buffer(samples, columns.places, dtype=tables.slot_type)
-    values = tables.link.host_buffer(samples, max(widths, default=len(columns.dense)) + len(columns.lists) + 2)
-    places = np.full(window.starts[-1], -1)
-    places[window.order] = np.arange(samples)
+    slots = link.host_buffer(samples, columns.places, dtype=slot_type)
+    values = link.host_buffer(samples, values_width(columns) - len(columns.dense) + max(widths))
+    positions = window.positions
 
     def pack_piece(piece: Batch, numbers: slice) -> NDArray[np.int64]:
         ids = numbering.lay_out(piece.ids, piece.lists)
         lengths = [piece.lists[name].lengths.astype(np.float32) for name in columns.lists]
         dense = np.column_stack([piece.dense, *lengths]) if lengths else piece.dense
         floats = (as_floats(dense), as_floats(piece.labels), as_floats(piece.weights))
-        cold = recycled((ids.size, 2), np.int64)
+        cold = recycled((2, ids.size), np.int64)
         outputs = (slots.numpy(), values.numpy(), cold)
-        count, valid = _pack(ids, len(columns.ids), *floats, numbering.by_place, places[numbers], *outputs)
+        count, valid = _pack(ids, len(columns.ids), *floats, numbering.by_place, positions[numbers], *outputs)
         if not valid:
             numbering.check(ids)
-        return cold[:count]
+        return cold[:, :count]
 
-    cold = np.concatenate([np.empty((0, 2), np.int64), *window.in_parallel(pack_piece)])
-    return Packed(window, slots, values, cold_places=cold[:, 0].copy(), cold_rows=cold[:, 1].copy())
+    cold_places, cold_rows = np.concatenate([np.empty((2, 0), np.int64), *window.in_parallel(pack_piece)], axis=1)
+    return PackedWindow(window, slots, values, len(columns.lists), cold_places, cold_rows)
 
 
 @compiled
@@ -96,12 +113,10 @@ def _pack(
     dense_columns = dense.shape[1]
     count = 0
     valid = True
-    for sample in range(len(ids)):
+    for sample in intrinsics.where(places >= 0):
         intrinsics.prefetch_row(ids, sample + _AHEAD_SAMPLES)
         intrinsics.prefetch_row(dense, sample + _AHEAD_SAMPLES)
         place = places[sample]
-        if place < 0:
-            continue
         intrinsics.prefetch_row(slots, place + _AHEAD_SAMPLES)
         intrinsics.prefetch_row(values, place + _AHEAD_SAMPLES)
         all_hot = True
@@ -119,14 +134,14 @@ def _pack(
             continue
         first = count
         for c in range(singles):  # no branch here could be predicted, so a hot lookup is noted and written over
-            cold[count, 0] = c
+            cold[0, count] = c
             count += not is_below(ids[sample, c], hot_sizes[c])
         for c in range(singles, columns):
-            cold[count, 0] = c
+            cold[0, count] = c
             count += ids[sample, c] >= hot_sizes[c]
         for lookup in range(first, count):
-            c = cold[lookup, 0]
+            c = cold[0, lookup]
             valid &= is_below(ids[sample, c], sizes[c])
-            slots[place, c] = cold[lookup, 1] = ids[sample, c] + cold_offsets[c]
-            cold[lookup, 0] = place * columns + c
+            slots[place, c] = cold[1, lookup] = ids[sample, c] + cold_offsets[c]
+            cold[0, lookup] = place * columns + c
     return count, valid

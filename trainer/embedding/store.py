@@ -1,87 +1,153 @@
-"""The rows on the host. They are only ever gathered and scattered: all arithmetic is done on copies."""
+"""Every table's rows by their number: the first ones on the device, and the rest on the host.
+
+The rows below `boundary` are current on the device, where a row's slot is its number. A placement decides where that
+boundary is, and answers for any rows that it stages beyond it.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hotset.schemas.compiling import compiled
-from hotset.trainer import intrinsics, threads
-from hotset.trainer.device import HOST, zeros
-from hotset.trainer.embedding import mapped
-from hotset.trainer.embedding.ranks import Ranks
+from hotset.trainer import device as devices
+from hotset.trainer.distributed import Ranks
+from hotset.trainer.embedding.distinct import DistinctRows
+from hotset.trainer.embedding.host_rows import HostRows
+from hotset.trainer.kernels import choice
+from hotset.trainer.kernels.interface import PADDING, Kernels, Optimizer
+from hotset.trainer.streams import Link
 
-_AHEAD_ROWS = 16
+Slots = Tensor | NDArray[np.integer]
+"""What some lookups are of: slots on the device, or as an array the numbers of rows that may lie anywhere."""
 
 
-class ColdStore:
-    """Holds the records of the rows from `first_row` to `end_row` that this rank owns, in memory or in a `folder`.
-
-    The tensors that it takes are contiguous and on the host. Narrower ones stand for the start of each record.
-    """
-
-    def __init__(
-        self, first_row: int, end_row: int, width: int, ranks: Ranks, folder: mapped.ColdFolder | None
-    ) -> None:
-        self._ranks = ranks
-        self._first_row = first_row
-        rows = -(-(end_row - first_row) // ranks.size)
-        self.is_shared = ranks.size > 1 and rows > 0
-        self._rows = rows
-        self._file = mapped.MappedRecords(folder, rows, width) if folder and rows else None
-        self._records = self._file.records if self._file else zeros((rows, width), torch.float32, HOST).numpy()
+@dataclass(frozen=True, kw_only=True)
+class StoreOptions:
+    rows: int
+    hot_rows: int
+    dim: int
+    optimizer: Optimizer
+    device: torch.device
+    kernels: str
+    staging_rows: int
+    cold_storage: Path | None
+    owners: Ranks
+    """Those among which the host's rows are sharded."""
 
     @property
-    def nbytes(self) -> int:
-        return self._records[: self._rows].nbytes
-
-    def owns(self, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Rows go to the ranks in turn, so that each has its share of the frequent ones."""
-        owned: NDArray[np.bool_] = rows % self._ranks.size == self._ranks.rank
-        return owned
-
-    def fetch(self, rows: NDArray[np.int64], records: Tensor) -> None:
-        """Gather any rank's rows. If the store `is_shared`, all ranks must call it, each for rows of its choice."""
-        if not self.is_shared:
-            self.gather(rows, records)
-            return
-        asked, reply = self._ranks.ask_owners(rows)
-        found = records.new_empty(len(asked), records.shape[1])
-        self.gather(asked, found)
-        records.numpy()[:] = reply(found.numpy())
-
-    def gather(self, rows: NDArray[np.int64], records: Tensor) -> None:
-        self._move(rows, records.numpy(), outward=True)
-
-    def scatter(self, rows: NDArray[np.int64], records: Tensor) -> None:
-        """`rows` must be distinct."""
-        self._move(rows, records.numpy(), outward=False)
-
-    def _move(self, rows: NDArray[np.int64], records: NDArray[np.float32], *, outward: bool) -> None:
-        places = (rows - self._first_row) // self._ranks.size
-        fits = len(records) == len(rows) and records.shape[1] <= self._records.shape[1]
-        inside = not len(rows) or 0 <= places.min() <= places.max() < self._rows
-        if not (fits and inside and records.flags.c_contiguous and records.dtype == np.float32):
-            raise ValueError("these rows or records are not the store's")  # the loop works on raw memory
-        if self._file:
-            if not outward and records.shape[1] == self._records.shape[1]:
-                self._file.replace(places, records)
-                return
-            places = self._file.find(places)
-            if outward:  # writes come in order, which the system's own reading ahead serves in larger pieces
-                mapped.ask_ahead(self._records, places)
-        threads.spread(lambda share: _move(self._records, places[share], records[share], outward), len(rows))
+    def width(self) -> int:
+        """Of a record, which is a row's weights and then its optimiser state."""
+        return self.dim + self.optimizer.state_size(self.dim)
 
 
-@compiled
-def _move(store: NDArray[np.float32], places: NDArray[np.int64], records: NDArray[np.float32], outward: bool) -> None:
-    size = 4 * records.shape[1]
-    stride = 4 * store.shape[1]
-    for i in range(len(places)):
-        intrinsics.prefetch(np.int64(store.ctypes.data) + places[min(i + _AHEAD_ROWS, len(places) - 1)] * stride, size)
-        stored = np.int64(store.ctypes.data) + places[i] * stride
-        given = np.int64(records.ctypes.data) + i * size
-        if outward:
-            intrinsics.copy(given, stored, size)
+class Store:
+    """All rows start as zeros. Where the host's are sharded, `read`, `update` and `copy_out` are collectives."""
+
+    def __init__(self, options: StoreOptions, *, device_slots: int, boundary: int) -> None:
+        self.boundary = boundary
+        self.dim = options.dim
+        self.width = options.width
+        self.device = device = options.device
+        self.kernels = choice.choose(options.kernels, device)
+        self.link = Link(device)
+        self.records = devices.zeros((device_slots, self.width), torch.float32, device)
+        self.host = HostRows(boundary, options.rows, self.width, options.owners, options.cold_storage)
+        self.on_write: Callable[[NDArray[np.int64]], None] = lambda rows: None
+        """Hears of the rows that are changed by their numbers."""
+        self._optimizer = options.optimizer
+        self._claims = devices.zeros((device_slots,), torch.int32, device)
+        self._lr = {place: torch.zeros((), dtype=torch.float32, device=place) for place in (device, devices.HOST)}
+        devices.synchronize(device)  # or an upload on the side stream could come before the zeros
+
+    @property
+    def nbytes(self) -> dict[str, int]:
+        return {"device": self.records.nbytes + self._claims.nbytes, "host": self.host.nbytes}
+
+    def set_lr(self, lr: float) -> None:
+        """Kernels read the rate from a tensor, so that a captured step follows a change."""
+        for tensor in self._lr.values():
+            tensor.fill_(lr)
+
+    def on_device(self, slots: Slots) -> Tensor:
+        return slots if isinstance(slots, Tensor) else devices.send(slots, self.device)
+
+    def read(self, slots: Slots) -> Tensor:
+        """The weights, [*slots.shape, dim] on the device. It waits for those that are on the host."""
+        if isinstance(slots, Tensor):
+            with devices.current(self.device):
+                return self.kernels.look_up(self.records, slots, self.dim)
+        rows = slots.ravel().astype(np.int64, copy=False)
+        near, far = self._split(rows)
+        if len(near):
+            weights = self.read(self.on_device(np.minimum(slots, self.boundary - 1)))
         else:
-            intrinsics.copy(stored, given, size)
+            weights = self.records.new_zeros(*slots.shape, self.dim)
+        if len(far) or self.host.is_sharded:
+            fetched = self.link.host_buffer(len(far), self.dim)
+            self.host.gather(rows[far], fetched)
+            arrived = self.link.upload(fetched, "host_lookups").result()
+            weights.view(-1, self.dim).index_copy_(0, self.on_device(far), arrived)
+        return weights
+
+    def update(self, slots_n: Slots, gradients_nd: Tensor) -> None:
+        """Apply a gradient, which is on the device, for each lookup."""
+        if isinstance(slots_n, Tensor):
+            with devices.current(self.device):
+                lr = self._lr[self.device]
+                self.kernels.update_rows(self._optimizer, self.records, self._claims, slots_n, gradients_nd, lr)
+            return
+        rows = slots_n.astype(np.int64, copy=False)
+        self.on_write(rows)
+        near, far = self._split(rows)
+        if len(near):
+            self.update(self.on_device(rows[near]), _some(gradients_nd, near))
+        if len(far):
+            self._update_on_host(rows[far], _some(gradients_nd, far))
+
+    def copy_out(self, rows: NDArray[np.int64]) -> Tensor:
+        """The records of any rows, on the host."""
+        near, far = self._split(rows)
+        fetched = torch.empty(len(far), self.width, dtype=torch.float32)
+        self.host.gather(rows[far], fetched)
+        if not len(near):
+            return fetched
+        records = self.records.index_select(0, self.on_device(np.minimum(rows, self.boundary - 1))).cpu()
+        return records.index_copy_(0, torch.from_numpy(far), fetched)
+
+    def copy_in(self, rows: NDArray[np.int64], records: Tensor) -> None:
+        """Set distinct rows from the host. Narrower records set the start of each."""
+        self.on_write(rows)
+        near, far = self._split(rows)
+        leading = self.records[:, : records.shape[1]]
+        leading.index_copy_(0, self.on_device(rows[near]), _some(records, near).to(self.device))
+        self.host.scatter(rows[far], _some(records, far).contiguous())
+
+    def _update_on_host(self, rows: NDArray[np.int64], gradients: Tensor) -> None:
+        leaving = self.link.download(gradients, "host_lookups")
+        distinct = DistinctRows(rows)
+        records = torch.empty(len(distinct.rows), self.width, dtype=torch.float32)
+        self.host.gather(distinct.rows, records)
+        claims = torch.zeros(len(records), dtype=torch.int32)
+        slots = torch.from_numpy(distinct.inverse)
+        lr = self._lr[devices.HOST]
+        self._host_kernels.update_rows(self._optimizer, records, claims, slots, leaving.result(), lr)
+        self.host.scatter(distinct.rows, records)
+
+    @functools.cached_property
+    def _host_kernels(self) -> Kernels:
+        return choice.choose(self.kernels.NAME, devices.HOST)
+
+    def _split(self, rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The places in `rows` of those on the device, and of those on the host. Padding is in neither."""
+        on_host = rows >= self.boundary
+        return np.flatnonzero(~on_host & (rows != PADDING)), np.flatnonzero(on_host)
+
+
+def _some(tensor: Tensor, places: NDArray[np.int64]) -> Tensor:
+    """`tensor[places]`, for ascending places."""
+    return tensor if len(places) == len(tensor) else tensor.index_select(0, devices.send(places, tensor.device))

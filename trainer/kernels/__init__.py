@@ -1,1 +1,4 @@
-"""The arithmetic of a step, twice: in plain PyTorch, and fused by Numba or Triton. `choice` picks one."""
+"""The arithmetic of a step, three times: in plain PyTorch, in Numba for the CPU, and in Triton for a GPU.
+
+`choice` picks one set, and `fused` builds a model's layers from it.
+"""

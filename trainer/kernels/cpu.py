@@ -1,4 +1,4 @@
-"""The fused kernels for the CPU, in Numba, on as many threads as torch uses. `plain` says what each computes.
+"""The fused kernels for the CPU, in Numba, on as many threads as torch uses. `interface` says what each computes.
 
 Each kernel does one of several `shares` of the work. What is summed is summed in the same order for any number
 of shares, so the result does not depend on the threads.
@@ -17,7 +17,9 @@ from torch import Tensor
 from hotset.schemas.compiling import compiled
 from hotset.trainer import intrinsics
 from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import EPSILON, PADDING, Rows, Rule
+from hotset.trainer.kernels.interface import EPSILON, PADDING, Optimizer
+
+NAME = "fused"
 
 Floats = NDArray[np.float32]
 Slots = NDArray[np.signedinteger]
@@ -26,51 +28,69 @@ _TILE = intrinsics.LANES
 """Samples that interact side by side, one in each lane of a vector, whatever the embedding size."""
 _VECTOR_BYTES = 4 * _TILE
 _BIAS_SAMPLES = 64
-_AHEAD_ROWS = 8
-_ADAGRAD = Rule.ADAGRAD.value
-_ROWWISE_ADAGRAD = Rule.ROWWISE_ADAGRAD.value
+_AHEAD_ROWS = 16
+_ADAGRAD = Optimizer.ADAGRAD.value
+_ROWWISE_ADAGRAD = Optimizer.ROWWISE_ADAGRAD.value
 _LEAST_SHARE = 1 << 14
 """A thread with fewer values than this would not earn its waking."""
 
 _parallel = functools.partial(compiled, parallel=True)
 
-loss_gradient = plain.loss_gradient  # too little work to matter where a launch costs nothing
+loss_backward = plain.loss_backward  # too little work to matter where a launch costs nothing
 
 
-def interact(first_bd: Tensor, records: Tensor, slots_bt: Tensor, outputs: Tensor) -> None:
-    _run(_interact, _interact_on_all, outputs.numel(), first_bd, records, slots_bt, outputs)
+def look_up(records: Tensor, slots: Tensor, dim: int) -> Tensor:
+    vectors = records.new_empty(*slots.shape, dim)
+    _run(_look_up, _look_up_on_all, vectors.numel(), records, slots.flatten(), vectors.view(-1, dim))
+    return vectors
 
 
-def interact_backward(
-    of_outputs: Tensor, first_bd: Tensor, records: Tensor, slots_bt: Tensor, of_first: Tensor, of_vectors: Tensor
+def interact(first_bd: Tensor, vectors_btd: Tensor, width: int) -> Tensor:
+    outputs = first_bd.new_empty(len(first_bd), width)
+    _run(_interact, _interact_on_all, outputs.numel(), first_bd, vectors_btd.flatten(1), outputs)
+    return outputs
+
+
+def interact_backward(grad_outputs: Tensor, first_bd: Tensor, vectors_btd: Tensor) -> tuple[Tensor, Tensor]:
+    grad_first = torch.empty_like(first_bd)
+    grad_vectors = torch.empty_like(vectors_btd)
+    arguments = (grad_outputs, first_bd, vectors_btd.flatten(1), grad_first, grad_vectors.flatten(1))
+    _run(_interact_backward, _interact_backward_on_all, grad_outputs.numel(), *arguments)
+    return grad_first, grad_vectors
+
+
+def relu_backward(grad_outputs: Tensor, outputs: Tensor, grad_bias: Tensor) -> Tensor:
+    if outputs.dtype != torch.float32:  # Numba has no bfloat16
+        return plain.relu_backward(grad_outputs, outputs, grad_bias)
+    gradient = torch.empty_like(outputs)
+    subtotals = outputs.new_zeros(-(-len(outputs) // _BIAS_SAMPLES), len(grad_bias))
+    _run(_relu_backward, _relu_backward_on_all, outputs.numel(), grad_outputs, outputs, gradient, subtotals)
+    grad_bias += subtotals.sum(dim=0)
+    return gradient
+
+
+def update_dense(optimizer: Optimizer, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
+    arguments = (optimizer != Optimizer.SGD, weights, state, gradients, np.float32(lr.item()))
+    _run(_update_dense, _update_dense_on_all, weights.numel(), *arguments)
+
+
+def update_rows(
+    optimizer: Optimizer, records: Tensor, claims: Tensor, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor
 ) -> None:
-    arguments = (of_outputs, first_bd, records, slots_bt, of_first, of_vectors)
-    _run(_interact_backward, _interact_backward_on_all, of_outputs.numel(), *arguments)
+    arguments = (optimizer.value, records, claims, slots_n, gradients_nd, np.float32(lr.item()))
+    _run(_update_rows, _update_rows_on_all, gradients_nd.numel(), *arguments)
 
 
-def relu_backward(of_outputs: Tensor, outputs: Tensor, of_sums: Tensor, of_bias: Tensor) -> None:
-    subtotals = outputs.new_zeros(-(-len(outputs) // _BIAS_SAMPLES), len(of_bias))
-    _run(_relu_backward, _relu_backward_on_all, outputs.numel(), of_outputs, outputs, of_sums, subtotals)
-    torch.sum(subtotals, dim=0, out=of_bias)
+def sum_rows(groups_n: Tensor, gradients_nd: Tensor, totals: Tensor) -> None:
+    _sum_rows(groups_n.numpy(), gradients_nd.numpy(), totals.numpy())
 
 
-def descend(rule: Rule, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
-    arguments = (rule != Rule.SGD, weights, state, gradients, np.float32(lr.item()))
-    _run(_descend, _descend_on_all, weights.numel(), *arguments)
+def count_uses(uses: Tensor, slots_n: Tensor, gradients_nd: Tensor) -> None:
+    _run(_count_uses, _count_uses_on_all, gradients_nd.numel(), uses, slots_n, gradients_nd)
 
 
-def update_rows(rule: Rule, rows: Rows, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor) -> None:
-    arguments = (rows.records, rows.claims, rows.uses, rows.frozen, slots_n, gradients_nd, np.float32(lr.item()))
-    _run(_update_rows, _update_rows_on_all, gradients_nd.numel(), rule.value, *arguments)
-
-
-def sum_rows(rows: Rows, slots_n: Tensor, numbers_n: Tensor, gradients_nd: Tensor, totals: Tensor) -> None:
-    tensors = (rows.uses, rows.frozen, slots_n, numbers_n, gradients_nd, totals.zero_())
-    _sum_rows(*(tensor.numpy() for tensor in tensors))
-
-
-def renew_snapshot(rows: Rows, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
-    _run(_renew_snapshot, _renew_snapshot_on_all, snapshot.numel(), rows.records, rows.uses, snapshot, l2, moved)
+def renew_snapshot(records: Tensor, uses: Tensor, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
+    _run(_renew_snapshot, _renew_snapshot_on_all, snapshot.numel(), records, uses, snapshot, l2, moved)
 
 
 def _run(share: Callable[..., None], on_all: Callable[..., None], values: int, *arguments: Any) -> None:
@@ -97,129 +117,140 @@ def _at(tile: Floats, vector: int) -> np.int64:
 
 
 @compiled
-def _into_lane(tile: Floats, first: int, lane: int, values: Floats) -> None:
-    target = tile[first:]
-    for i in range(len(values)):
-        target[i, np.uint64(lane)] = values[i]
+def _share_of(share: int, shares: int, items: int) -> range:
+    return range(items * share // shares, items * (share + 1) // shares)
 
 
 @compiled
-def _from_lane(tile: Floats, first: int, lane: int, values: Floats) -> None:
-    source = tile[first:]
-    for i in range(len(values)):
-        values[i] = source[i, np.uint64(lane)]
-
-
-@compiled
-def _load_features(first_bd: Floats, records: Floats, slots_bt: Slots, sample: int, features: Floats) -> None:
-    """Put a sample's first vector, and then its looked-up ones, into its lane."""
-    dim = first_bd.shape[1]
-    lane = np.uint64(sample % _TILE)
-    later = min(sample + 2, len(first_bd) - 1)
-    _into_lane(features, 0, sample % _TILE, first_bd[sample])
-    for t in range(slots_bt.shape[1]):
-        intrinsics.prefetch(np.int64(records.ctypes.data) + slots_bt[later, t] * records.strides[0], 4 * dim)
-        slot = np.uint64(slots_bt[sample, t])
+def _look_up(share: int, shares: int, records: Floats, slots: Slots, vectors: Floats) -> None:
+    dim = vectors.shape[1]
+    for lookup in _share_of(share, shares, len(slots)):
+        later = slots[min(lookup + 2 * _AHEAD_ROWS, len(slots) - 1)]
+        intrinsics.prefetch(np.int64(records.ctypes.data) + later * records.strides[0], 4 * dim)
+        slot = np.uint64(max(slots[lookup], 0))
         for d in range(dim):
-            features[np.uint64((t + 1) * dim + d), lane] = records[slot, d]
+            vectors[lookup, d] = records[slot, d]
+        if slots[lookup] == PADDING:
+            vectors[lookup] = 0
 
 
 @compiled
-def _interact(share: int, shares: int, first_bd: Floats, records: Floats, slots_bt: Slots, outputs: Floats) -> None:
+def _into_tile(tile: Floats, matrix: Floats, first_sample: int) -> None:
+    """Put a tile's worth of the matrix's rows into its lanes, a row in each."""
+    _transpose(matrix[first_sample : first_sample + _TILE], tile, min(_TILE, len(matrix) - first_sample), len(tile))
+
+
+@compiled
+def _from_tile(tile: Floats, matrix: Floats, first_sample: int) -> None:
+    _transpose(tile, matrix[first_sample : first_sample + _TILE], len(tile), min(_TILE, len(matrix) - first_sample))
+
+
+@compiled
+def _transpose(source: Floats, target: Floats, rows: int, columns: int) -> None:
+    """`target[:columns, :rows] = source[:rows, :columns].T`, four by four as far as that goes."""
+    source_width = source.strides[0]
+    target_width = target.strides[0]
+    whole_rows = rows - rows % 4
+    whole_columns = columns - columns % 4
+    for row in range(0, whole_rows, 4):
+        first = np.int64(source.ctypes.data) + row * source_width
+        four = (first, first + source_width, first + 2 * source_width, first + 3 * source_width)
+        for column in range(0, whole_columns, 4):
+            corner = np.int64(target.ctypes.data) + column * target_width + 4 * row
+            intrinsics.transpose_four(four, 4 * column, corner, target_width)
+    for row in range(rows):
+        for column in range(whole_columns if row < whole_rows else 0, columns):
+            target[column, row] = source[row, column]
+
+
+@compiled
+def _interact(share: int, shares: int, first_bd: Floats, vectors: Floats, outputs: Floats) -> None:
     samples, dim = first_bd.shape
-    count = slots_bt.shape[1] + 1
+    count = vectors.shape[1] // dim + 1
     features = _tile(count * dim)
-    products = _tile(outputs.shape[1] - dim)
+    results = _tile(outputs.shape[1])
     for start in range(share * _TILE, samples, shares * _TILE):
-        for sample in range(start, min(start + _TILE, samples)):
-            _load_features(first_bd, records, slots_bt, sample, features)
+        _into_tile(features[:dim], first_bd, start)
+        _into_tile(features[dim:], vectors, start)
+        intrinsics.copy(_at(results, 0), _at(features, 0), dim * _VECTOR_BYTES)
         for i in range(count):
             for j in range(i):
-                pair = i * (i - 1) // 2 + j
-                intrinsics.dot_lanes(_at(products, pair), _at(features, i * dim), _at(features, j * dim), 1, dim)
-        for sample in range(start, min(start + _TILE, samples)):
-            _from_lane(features, 0, sample - start, outputs[sample, :dim])
-            _from_lane(products, 0, sample - start, outputs[sample, dim:])
+                product = _at(results, dim + i * (i - 1) // 2 + j)
+                intrinsics.dot_lanes(product, _at(features, i * dim), _at(features, j * dim), 1, dim)
+        _from_tile(results, outputs, start)
 
 
 @compiled
 def _interact_backward(
     share: int,
     shares: int,
-    of_outputs: Floats,
+    grad_outputs: Floats,
     first_bd: Floats,
-    records: Floats,
-    slots_bt: Slots,
-    of_first: Floats,
-    of_vectors: Floats,
+    vectors: Floats,
+    grad_first: Floats,
+    grad_vectors: Floats,
 ) -> None:
     samples, dim = first_bd.shape
-    count = slots_bt.shape[1] + 1
+    count = vectors.shape[1] // dim + 1
     features = _tile(count * dim)
-    of_features = _tile(count * dim)
-    of_products = _tile(of_outputs.shape[1] - dim)
-    of_own_products = _tile(count)
+    grad_features = _tile(count * dim)
+    grad_results = _tile(grad_outputs.shape[1])
+    grad_own_products = _tile(count)
     for start in range(share * _TILE, samples, shares * _TILE):
-        for sample in range(start, min(start + _TILE, samples)):
-            _load_features(first_bd, records, slots_bt, sample, features)
-            _into_lane(of_products, 0, sample - start, of_outputs[sample, dim:])
+        _into_tile(features[:dim], first_bd, start)
+        _into_tile(features[dim:], vectors, start)
+        _into_tile(grad_results, grad_outputs, start)
         for i in range(count):
             for j in range(count):
                 pair = max(i, j) * (max(i, j) - 1) // 2 + min(i, j)
                 if j != i:
-                    intrinsics.copy(_at(of_own_products, j), _at(of_products, pair), _VECTOR_BYTES)
-            of_own_products[i] = 0
+                    intrinsics.copy(_at(grad_own_products, j), _at(grad_results, dim + pair), _VECTOR_BYTES)
+            grad_own_products[i] = 0
             for d in range(dim):
-                target = _at(of_features, i * dim + d)
-                intrinsics.dot_lanes(target, _at(of_own_products, 0), _at(features, d), dim, count)
-        for sample in range(start, min(start + _TILE, samples)):
-            for d in range(dim):
-                of_first[sample, d] = of_outputs[sample, d] + of_features[d, sample - start]
-            _from_lane(of_features, dim, sample - start, of_vectors[sample].ravel())
+                target = _at(grad_features, i * dim + d)
+                intrinsics.dot_lanes(target, _at(grad_own_products, 0), _at(features, d), dim, count)
+        for d in range(dim):
+            for lane in range(_TILE):
+                grad_features[d, lane] += grad_results[d, lane]
+        _from_tile(grad_features[:dim], grad_first, start)
+        _from_tile(grad_features[dim:], grad_vectors, start)
 
 
 @compiled
 def _relu_backward(
-    share: int, shares: int, of_outputs: Floats, outputs: Floats, of_sums: Floats, subtotals: Floats
+    share: int, shares: int, grad_outputs: Floats, outputs: Floats, gradients: Floats, subtotals: Floats
 ) -> None:
-    for group in range(len(subtotals) * share // shares, len(subtotals) * (share + 1) // shares):
+    for group in _share_of(share, shares, len(subtotals)):
         subtotal = subtotals[group]
         for sample in range(group * _BIAS_SAMPLES, min((group + 1) * _BIAS_SAMPLES, len(outputs))):
             for column in range(len(subtotal)):
-                gradient = of_outputs[sample, column]
+                gradient = grad_outputs[sample, column]
                 gradient = np.float32(0) if outputs[sample, column] <= 0 else gradient
-                of_sums[sample, column] = gradient
+                gradients[sample, column] = gradient
                 subtotal[column] += gradient
 
 
 @compiled
-def _step(adagrad: bool, weights: Floats, state: Floats, gradients: Floats, lr: np.float32) -> None:
-    if adagrad:
-        for i in range(len(gradients)):
-            state[i] += gradients[i] * gradients[i]
-            weights[i] -= lr * (gradients[i] / (np.sqrt(state[i]) + np.float32(EPSILON)))
-    else:
-        for i in range(len(gradients)):
-            weights[i] -= lr * gradients[i]
-
-
-@compiled
-def _descend(
+def _update_dense(
     share: int, shares: int, adagrad: bool, weights: Floats, state: Floats, gradients: Floats, lr: np.float32
 ) -> None:
     ours = slice(len(weights) * share // shares, len(weights) * (share + 1) // shares)
-    _step(adagrad, weights[ours], state[ours], gradients[ours], lr)
+    weights, state, gradients = weights[ours], state[ours], gradients[ours]
+    for i in range(len(state) if adagrad else 0):
+        state[i] += gradients[i] * gradients[i]
+        gradients[i] /= np.sqrt(state[i]) + np.float32(EPSILON)
+    for i in range(len(weights)):
+        weights[i] -= lr * gradients[i]
+        gradients[i] = 0
 
 
 @compiled
 def _update_rows(
     share: int,
     shares: int,
-    rule: int,
+    optimizer: int,
     records: Floats,
     claims: NDArray[np.int32],
-    uses: NDArray[np.int32],
-    frozen: NDArray[np.bool_],
     slots: Slots,
     gradients: Floats,
     lr: np.float32,
@@ -227,72 +258,64 @@ def _update_rows(
     """A share is some of the rows. A row's claim is its place among them, or is left over from before."""
     dim = gradients.shape[1]
     lookups = _lookups_of(share, shares, slots)
-    distinct = np.empty(len(lookups), np.int64)
-    totals = np.empty((len(lookups), dim), np.float32)
+    rows = np.empty(len(lookups), np.uint64)
+    groups = np.empty(len(lookups), np.uint32)
     count = 0
+    for k in range(len(lookups)):  # no branch here could be predicted, so there is none
+        intrinsics.prefetch_row(claims, slots[lookups[min(k + 4 * _AHEAD_ROWS, len(lookups) - 1)]])
+        row = rows[count] = np.uint64(slots[lookups[k]])
+        claim = min(claims[row], count)
+        group = claim if rows[claim] == row else count
+        claims[row] = groups[k] = group
+        count += group == count
+    totals = np.zeros((count, dim), np.float32)
+    for k in range(len(lookups)):
+        for d in range(dim):
+            totals[groups[k], d] += gradients[lookups[k], d]
+    for group in range(count):
+        intrinsics.prefetch_row(records, np.int64(rows[min(group + _AHEAD_ROWS, count - 1)]))
+        _update_row(optimizer, records, rows[group], totals, group, lr)
+
+
+@functools.partial(compiled, inline="always")
+def _update_row(optimizer: int, records: Floats, row: np.uint64, totals: Floats, group: int, lr: np.float32) -> None:
+    """It takes indices, since views of a row would cost more than its arithmetic."""
+    dim = totals.shape[1]
+    if optimizer == _ADAGRAD:
+        for d in range(dim):
+            state = np.uint64(dim + d)
+            records[row, state] += totals[group, d] * totals[group, d]
+            totals[group, d] /= np.sqrt(records[row, state]) + np.float32(EPSILON)
+    elif optimizer == _ROWWISE_ADAGRAD:
+        squares = np.float32(0)
+        for d in range(dim):
+            squares += totals[group, d] * totals[group, d]
+        records[row, dim] += squares / np.float32(dim)
+        lr /= np.sqrt(records[row, dim]) + np.float32(EPSILON)
+    for d in range(dim):
+        records[row, d] -= lr * totals[group, d]
+
+
+@compiled
+def _sum_rows(groups: Slots, gradients: Floats, totals: Floats) -> None:
+    for lookup, group in enumerate(groups):
+        for d in range(gradients.shape[1]):
+            totals[group, d] += gradients[lookup, d]
+
+
+@compiled
+def _count_uses(share: int, shares: int, uses: NDArray[np.int32], slots: Slots, gradients: Floats) -> None:
+    lookups = _lookups_of(share, shares, slots)
     for k, lookup in enumerate(lookups):
-        later = slots[lookups[min(k + 2 * _AHEAD_ROWS, len(lookups) - 1)]]
-        intrinsics.prefetch_row(claims, later)
-        row = slots[lookup]
-        gradient = gradients[lookup]
-        if row < len(uses) - 1:
-            uses[row] += gradient.any()
-            if frozen[row]:
-                continue
-        place = claims[row]
-        if place < count and distinct[place] == row:
-            for d in range(dim):
-                totals[place, d] += gradient[d]
-        else:
-            claims[row] = count
-            distinct[count] = row
-            for d in range(dim):
-                totals[count, d] = gradient[d]
-            count += 1
-    for place in range(count):
-        later = distinct[min(place + _AHEAD_ROWS, count - 1)]
-        intrinsics.prefetch_row(records, later)
-        record = records[distinct[place]]
-        if rule == _ROWWISE_ADAGRAD:
-            _step_whole_row(record, totals[place], lr)
-        else:
-            _step(rule == _ADAGRAD, record[:dim], record[dim:], totals[place], lr)
+        intrinsics.prefetch_row(uses, slots[lookups[min(k + _AHEAD_ROWS, len(lookups) - 1)]])
+        if slots[lookup] < len(uses):
+            uses[slots[lookup]] += gradients[lookup].any()
 
 
 @compiled
-def _step_whole_row(record: Floats, gradient: Floats, lr: np.float32) -> None:
-    dim = len(gradient)
-    squares = np.float32(0)
-    for d in range(dim):
-        squares += gradient[d] * gradient[d]
-    record[dim] += squares / np.float32(dim)
-    rate = lr / (np.sqrt(record[dim]) + np.float32(EPSILON))
-    for d in range(dim):
-        record[d] -= rate * gradient[d]
-
-
-@compiled
-def _sum_rows(
-    uses: NDArray[np.int32], frozen: NDArray[np.bool_], slots: Slots, numbers: Slots, gradients: Floats, totals: Floats
-) -> None:
-    for lookup, row in enumerate(slots):
-        if row == PADDING:
-            continue
-        gradient = gradients[lookup]
-        if row < len(uses) - 1:
-            intrinsics.prefetch_row(uses, slots[min(lookup + 2 * _AHEAD_ROWS, len(slots) - 1)])
-            uses[row] += gradient.any()
-            if frozen[row]:
-                continue
-        total = totals[numbers[lookup]]
-        for d in range(len(gradient)):
-            total[d] += gradient[d]
-
-
-@compiled
-def _lookups_of(share: int, shares: int, slots: Slots) -> NDArray[np.int64]:
+def _lookups_of(share: int, shares: int, slots: Slots) -> NDArray[np.uint32]:
     """Sixteen neighbouring rows go to one share, since their claims lie in one cache line. Padding goes to none."""
-    lookups = np.empty(len(slots) + 1, np.int64)
+    lookups = np.empty(len(slots) + 1, np.uint32)
     count = 0
     for lookup in range(len(slots)):
         scrambled = (slots[lookup] >> 4) * 40503 & 0xFFFF
@@ -301,15 +324,15 @@ def _lookups_of(share: int, shares: int, slots: Slots) -> NDArray[np.int64]:
     return lookups[:count]
 
 
-@compiled
+@functools.partial(compiled, fastmath=True)  # so that the sum and the maximum vectorise
 def _renew_snapshot(
     share: int, shares: int, records: Floats, uses: NDArray[np.int32], snapshot: Floats, l2: bool, moved: Floats
 ) -> None:
     dim = snapshot.shape[1]
     first = len(snapshot) * share // shares
-    used = first + np.flatnonzero(uses[first : len(snapshot) * (share + 1) // shares])
+    used = first + intrinsics.where(uses[first : len(snapshot) * (share + 1) // shares] > 0)
     for k, row in enumerate(used):
-        later = used[min(k + 2 * _AHEAD_ROWS, len(used) - 1)]
+        later = used[min(k + _AHEAD_ROWS, len(used) - 1)]
         intrinsics.prefetch(np.int64(records.ctypes.data) + later * records.strides[0], 4 * dim)
         intrinsics.prefetch_row(snapshot, later)
         size = np.float32(0)
@@ -321,6 +344,12 @@ def _renew_snapshot(
 
 
 # Numba caches a parallel loop only if it names the function that it calls, so each kernel has its own.
+
+
+@_parallel
+def _look_up_on_all(shares: int, arguments: Any) -> None:
+    for share in numba.prange(shares):
+        _look_up(numba.int64(share), shares, *arguments)
 
 
 @_parallel
@@ -342,15 +371,21 @@ def _relu_backward_on_all(shares: int, arguments: Any) -> None:
 
 
 @_parallel
-def _descend_on_all(shares: int, arguments: Any) -> None:
+def _update_dense_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
-        _descend(numba.int64(share), shares, *arguments)
+        _update_dense(numba.int64(share), shares, *arguments)
 
 
 @_parallel
 def _update_rows_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
         _update_rows(numba.int64(share), shares, *arguments)
+
+
+@_parallel
+def _count_uses_on_all(shares: int, arguments: Any) -> None:
+    for share in numba.prange(shares):
+        _count_uses(numba.int64(share), shares, *arguments)
 
 
 @_parallel

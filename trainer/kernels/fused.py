@@ -1,86 +1,111 @@
-"""A backend's kernels, `cpu` or `gpu`, joined to autograd. They take contiguous float32 tensors."""
+"""A model's two kinds of layer, the MLP and the interaction, as few launches as can be.
 
-import functools
-from types import ModuleType
-from typing import Any
+An MLP does its own backward pass. It adds its parameters' gradients to their `.grad` itself, on a branch, since nothing
+needs them before the optimiser's step. `DenseOptimizer` provides those `.grad`, and pads the weights' rows.
+"""
+
+import contextlib
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import Kernels, Lookups
+from hotset.schemas.models import pairs_of
+from hotset.trainer.kernels.interface import Kernels, aligned
+from hotset.trainer.streams import Branches
 
 
-def kernels_of(backend: ModuleType) -> Kernels:
-    return Kernels(
-        name="fused",
-        mlp=functools.partial(_mlp, backend),
-        interact=functools.partial(_interact, backend),
-        loss_gradient=backend.loss_gradient,
-        descend=backend.descend,
-        update_rows=backend.update_rows,
-        sum_rows=backend.sum_rows,
-        renew_snapshot=backend.renew_snapshot,
-    )
+class FusedLayers:
+    def __init__(self, kernels: Kernels, weights: Tensor, dtype: torch.dtype, branches: Branches) -> None:
+        """Every parameter is a view of `weights`. The MLPs compute in `dtype`."""
+        self.kernels = kernels
+        self.branches = branches
+        self._weights = weights
+        self._operands = weights.to(dtype)
+        self._zero = weights.new_zeros(())
+
+    def cast_weights(self) -> None:
+        """Before each forward pass. In float32 there is nothing to do."""
+        if self._operands is not self._weights:
+            self._operands.copy_(self._weights)
+
+    def operand(self, parameter: Tensor) -> Tensor:
+        """A parameter, or a view of one, in the MLPs' type."""
+        return self._operands.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
+
+    def mlp(self, layers: nn.Sequential, inputs: Tensor) -> Tensor:
+        weight = cast(nn.Linear, layers[0]).weight
+        if missing := weight.stride(0) - inputs.shape[1]:
+            inputs = torch.cat([inputs, self._zero.expand(len(inputs), missing)], dim=1)
+        return cast(Tensor, _MLP.apply(self, layers, inputs.to(self._operands.dtype), weight))  # type: ignore[no-untyped-call]
+
+    def interact(self, first_bd: Tensor, vectors_btd: Tensor, *, padded: bool = False) -> Tensor:
+        _, vectors, dim = vectors_btd.shape
+        width = dim + pairs_of(vectors)
+        inputs = (first_bd.float().contiguous(), vectors_btd.float().contiguous())
+        return cast(Tensor, _Interact.apply(self.kernels, *inputs, aligned(width) if padded else width))  # type: ignore[no-untyped-call]
 
 
-def _mlp(backend: ModuleType, layers: nn.Sequential, values: Tensor) -> Tensor:
-    """`layers` are Linear and ReLU in turn."""
-    if torch.is_autocast_enabled(values.device.type):
-        return plain.mlp(layers, values)
-    modules = list(layers)
-    for linear in modules[:-1:2]:
-        values = _LinearReLU.apply(backend, values, linear.weight, linear.bias)  # type: ignore[no-untyped-call]
-    return modules[-1](values) if len(modules) % 2 else values
+class _MLP(torch.autograd.Function):
+    """`layers` are Linear and ReLU in turn. The first weight is an argument only so that autograd comes here."""
 
-
-class _LinearReLU(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, backend: ModuleType, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        outputs = torch._addmm_activation(bias, inputs, weight.t())  # cuBLASLt does all three in one kernel
-        context.backend = backend
-        context.save_for_backward(inputs, weight, outputs)
-        return outputs
+    def forward(context: Any, fused: FusedLayers, layers: nn.Sequential, inputs: Tensor, _: Tensor) -> Tensor:
+        modules = list(layers)
+        activations = [inputs]
+        for number in range(0, len(modules), 2):
+            linear = cast(nn.Linear, modules[number])
+            weight = fused.operand(_widened(linear.weight, activations[-1]))
+            # With a ReLU, cuBLASLt does all three in one kernel.
+            product = torch._addmm_activation if number + 1 < len(modules) else torch.addmm
+            activations.append(product(fused.operand(linear.bias), activations[-1], weight.t()))
+        context.fused = fused
+        context.modules = modules
+        context.save_for_backward(*activations)
+        return activations[-1]
 
     @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, weight, outputs = context.saved_tensors
-        of_sums = torch.empty_like(outputs)
-        of_bias = outputs.new_empty(outputs.shape[1])
-        context.backend.relu_backward(gradients[0].contiguous(), outputs, of_sums, of_bias)
-        of_inputs = of_sums @ weight if context.needs_input_grad[1] else None
-        return None, of_inputs, of_sums.t() @ inputs, of_bias
+    def backward(context: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        fused: FusedLayers = context.fused
+        modules = context.modules
+        activations = context.saved_tensors
+        gradient = grad_outputs[0].contiguous()
+        is_awaited = context.needs_input_grad[2]
+        with contextlib.nullcontext() if is_awaited else fused.branches.fork(gradient, *activations):
+            for layer in reversed(range(len(activations) - 1)):
+                linear = modules[2 * layer]
+                inputs, outputs = activations[layer : layer + 2]
+                has_relu = 2 * layer + 1 < len(modules)
+                if has_relu:
+                    gradient = fused.kernels.relu_backward(gradient, outputs, linear.bias.grad)
+                with fused.branches.fork(gradient, inputs):
+                    _add_product(_widened(linear.weight.grad, inputs), gradient.t(), inputs)
+                    if not has_relu:
+                        linear.bias.grad.add_(gradient.sum(dim=0, dtype=torch.float32))
+                if layer or is_awaited:
+                    gradient = gradient @ fused.operand(_widened(linear.weight, inputs))
+        return None, None, gradient if is_awaited else None, None
 
 
-def _interact(backend: ModuleType, first_bd: Tensor, vectors: Tensor | Lookups) -> Tensor:
-    if isinstance(vectors, Tensor) or vectors.padded:
-        vectors = plain.read(vectors)
-        records = vectors.detach().float().contiguous().flatten(0, 1)
-        slots = torch.arange(len(records), dtype=torch.int32, device=records.device)
-        vectors = Lookups(records, slots.view(vectors.shape[:2]), vectors)
-    arguments = (first_bd.float().contiguous(), vectors.vectors_btd, vectors.records, vectors.slots_bt)
-    outputs: Tensor = _Interact.apply(backend, *arguments)  # type: ignore[no-untyped-call]
-    return outputs
+def _widened(weight: Tensor, inputs: Tensor) -> Tensor:
+    """With as much of its rows' padding as the inputs have."""
+    return weight.as_strided((len(weight), inputs.shape[1]), weight.stride())
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor) -> None:
+    if total.dtype == left.dtype:
+        total.addmm_(left, right)
+    else:
+        total.add_(left @ right)
 
 
 class _Interact(torch.autograd.Function):
-    """The vectors are never written out. The backward pass reads them again, while they are in the cache."""
+    @staticmethod
+    def forward(context: Any, kernels: Kernels, first_bd: Tensor, vectors_btd: Tensor, width: int) -> Tensor:
+        context.kernels = kernels
+        context.save_for_backward(first_bd, vectors_btd)
+        return kernels.interact(first_bd, vectors_btd, width)
 
     @staticmethod
-    def forward(
-        context: Any, backend: ModuleType, first_bd: Tensor, vectors_btd: Tensor, records: Tensor, slots_bt: Tensor
-    ) -> Tensor:
-        samples, columns, dim = vectors_btd.shape
-        outputs = first_bd.new_empty(samples, dim + columns * (columns + 1) // 2)
-        backend.interact(first_bd, records, slots_bt, outputs)
-        context.backend = backend
-        context.save_for_backward(first_bd, records, slots_bt)
-        return outputs
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        first_bd, records, slots_bt = context.saved_tensors
-        of_first = torch.empty_like(first_bd)
-        of_vectors = first_bd.new_empty(*slots_bt.shape, first_bd.shape[1])
-        context.backend.interact_backward(gradients[0].contiguous(), first_bd, records, slots_bt, of_first, of_vectors)
-        return None, of_first, of_vectors, None, None
+    def backward(context: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *context.kernels.interact_backward(grad_outputs[0].contiguous(), *context.saved_tensors), None

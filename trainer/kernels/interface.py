@@ -1,23 +1,29 @@
-"""What the model and the optimiser ask of either set of kernels.
+"""What every set of kernels computes. The modules `plain`, `cpu` and `gpu` are each such a set.
 
 Shapes: b samples, t lookups in each, d the embedding size, n lookups in all. No kernel reads anything back from the
-device, and no shape depends on the data, so a CUDA graph can hold them all.
+device, and no shape depends on the data, so a CUDA graph can hold them all. Tensors are contiguous, but for the
+columns that `loss_backward` takes.
 """
 
 import enum
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Protocol
 
-import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 EPSILON = 1e-10  # torch.optim.Adagrad's
 
 PADDING = -1
-"""In place of an id, a row number or a slot, past a list's end. It reads as zeros, and updates and counts nothing."""
+"""In place of an id, a row number or a slot, where there is no lookup. It reads as zeros, and updates nothing."""
+
+ALIGNMENT = 8
+"""A GPU's fastest matrix products need each row of a matrix to start at a multiple of 16 bytes, in bfloat16 too."""
 
 
-class Rule(enum.IntEnum):
+def aligned(width: int) -> int:
+    return width + -width % ALIGNMENT
+
+
+class Optimizer(enum.IntEnum):
     """How a gradient changes a weight and its state."""
 
     SGD = 0
@@ -25,65 +31,56 @@ class Rule(enum.IntEnum):
     ROWWISE_ADAGRAD = 2
     """One sum for a whole row, of its gradient's mean square. Weights that are in no row get ADAGRAD."""
 
+    @classmethod
+    def named(cls, name: str) -> "Optimizer":
+        return cls[name.upper().replace("-", "_")]
+
     def state_size(self, dim: int) -> int:
         """The values that it keeps for a row."""
-        return {Rule.SGD: 0, Rule.ADAGRAD: dim, Rule.ROWWISE_ADAGRAD: 1}[self]
+        return {Optimizer.SGD: 0, Optimizer.ADAGRAD: dim, Optimizer.ROWWISE_ADAGRAD: 1}[self]
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Embedding rows in one memory. A record is a row's weights and then its optimiser state, which move as one."""
+class Kernels(Protocol):
+    """A *record* is a row's weights and then its optimiser state, and a *slot* is a record's index."""
 
-    records: Tensor
-    claims: Tensor
-    """[rows] int32: scratch for finding repeated rows without a sort."""
-    uses: Tensor
-    """[watched + 1] int32: the first rows' lookups with a gradient other than zero. The last entry is scratch."""
-    frozen: Tensor
-    """[watched + 1] bool: those of them that are not updated. The last entry is False."""
+    NAME: str
 
-    @classmethod
-    def unwatched(cls, records: Tensor) -> "Rows":
-        return cls(
-            records,
-            claims=records.new_zeros(len(records), dtype=torch.int32),
-            uses=records.new_zeros(1, dtype=torch.int32),
-            frozen=records.new_zeros(1, dtype=torch.bool),
-        )
+    def look_up(self, records: Tensor, slots: Tensor, dim: int) -> Tensor:
+        """`records[slots, :dim]`."""
 
+    def interact(self, first_bd: Tensor, vectors_btd: Tensor, width: int) -> Tensor:
+        """[b, width]: `first_bd`; the dot product of each pair among it and the vectors; and then zeros.
 
-@dataclass(frozen=True)
-class Lookups:
-    """Vectors that have not been read yet, so that a kernel can read them where it needs them."""
+        The pairs come in the order (1, 0), (2, 0), (2, 1), ..., where 0 is `first_bd`.
+        """
 
-    records: Tensor
-    slots_bt: Tensor
-    vectors_btd: Tensor
-    """Stands for `records[slots_bt, :d]` in autograd, and takes their gradient. Its own values are not read."""
-    padded: bool = False
-    """Whether a slot may be PADDING."""
+    def interact_backward(self, grad_outputs: Tensor, first_bd: Tensor, vectors_btd: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradients of `first_bd` and of the vectors."""
 
-    @classmethod
-    def of(cls, records: Tensor, slots_bt: Tensor, dim: int, *, padded: bool = False) -> "Lookups":
-        return cls(records, slots_bt, records.new_empty(()).expand(*slots_bt.shape, dim).requires_grad_(), padded)
+    def relu_backward(self, grad_outputs: Tensor, outputs: Tensor, grad_bias: Tensor) -> Tensor:
+        """The gradient before a ReLU. Its sum over the samples is added to `grad_bias`."""
 
+    def loss_backward(
+        self, logits_b: Tensor, labels_b: Tensor, weights_b: Tensor, scale: float, totals: Tensor
+    ) -> Tensor:
+        """The gradient of `scale` times the weighted log loss. That loss and the weights are added to `totals`."""
 
-def look_up(records: Tensor, slots: Tensor, dim: int, *, padded: bool = False) -> Tensor:
-    """`records[slots, :dim]`. Only if `padded` may a slot be PADDING."""
-    if padded:
-        return torch.where((slots == PADDING).unsqueeze(-1), 0.0, look_up(records, slots.clamp(min=0), dim))
-    return records.index_select(0, slots.flatten())[:, :dim].view(*slots.shape, dim)
+    def update_dense(self, optimizer: Optimizer, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
+        """One step of `torch.optim`'s arithmetic, in place. It leaves the gradients zero."""
 
+    def update_rows(
+        self, optimizer: Optimizer, records: Tensor, claims: Tensor, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor
+    ) -> None:
+        """The same for the rows that were looked up: each one's gradients are summed, and then applied once.
 
-@dataclass(frozen=True, kw_only=True)
-class Kernels:
-    """`plain` has the reference for each, and says what it does."""
+        `claims` is int32 scratch with an entry for each record, by which repeated rows are found without a sort.
+        """
 
-    name: str
-    mlp: Callable[[nn.Sequential, Tensor], Tensor]
-    interact: Callable[[Tensor, Tensor | Lookups], Tensor]
-    loss_gradient: Callable[[Tensor, Tensor, Tensor, float, Tensor], Tensor]
-    descend: Callable[[Rule, Tensor, Tensor, Tensor, Tensor], None]
-    update_rows: Callable[[Rule, Rows, Tensor, Tensor, Tensor], None]
-    sum_rows: Callable[[Rows, Tensor, Tensor, Tensor, Tensor], None]
-    renew_snapshot: Callable[[Rows, Tensor, bool, Tensor], None]
+    def sum_rows(self, groups_n: Tensor, gradients_nd: Tensor, totals: Tensor) -> None:
+        """Add each gradient to its group's row of `totals`."""
+
+    def count_uses(self, uses: Tensor, slots_n: Tensor, gradients_nd: Tensor) -> None:
+        """Count the lookups with a gradient other than zero, of the first `len(uses)` slots."""
+
+    def renew_snapshot(self, records: Tensor, uses: Tensor, snapshot: Tensor, l2: bool, moved: Tensor) -> None:
+        """Copy the first rows into `snapshot` if they were used, and put into `moved` how far they were from it."""

@@ -7,10 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from hotset.schemas.models import Shape, pairs_of
-from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import Kernels, Lookups
-from hotset.trainer.models.layers import initialise, mlp
-from hotset.trainer.reader.columns import Columns
+from hotset.trainer.data.columns import Columns
+from hotset.trainer.models.layers import PLAIN, Layers, initialise, mlp
 
 
 class DLRM(nn.Module):
@@ -26,22 +24,17 @@ class DLRM(nn.Module):
         self.top = mlp([shape.dim + pairs, *shape.top], outputs=1)
         initialise(self)
 
-    def forward(
-        self, dense_bc: Tensor, vectors_btd: Tensor | Lookups, lengths_bl: Tensor, kernels: Kernels = plain.KERNELS
-    ) -> Tensor:
+    def forward(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, layers: Layers = PLAIN) -> Tensor:
         if self._max_lengths:
-            vectors_btd = self._pooled(plain.read(vectors_btd), lengths_bl)
-        if self.bottom is None:  # the sum of the vectors stands in, so that single ids still reach the top
-            vectors_btd = plain.read(vectors_btd)
-            bottom_bd = vectors_btd.sum(dim=1)
-        else:
-            bottom_bd = kernels.mlp(self.bottom, dense_bc)
+            vectors_btd = self._pooled(vectors_btd, lengths_bl)
+        # Without dense columns the sum of the vectors stands in, so that single ids still reach the top.
+        bottom_bd = vectors_btd.sum(dim=1) if self.bottom is None else layers.mlp(self.bottom, dense_bc)
         if self.norm is None:
-            features = kernels.interact(bottom_bd, vectors_btd)
+            features = layers.interact(bottom_bd, vectors_btd, padded=True)
         else:
-            normed = kernels.interact(self.norm(bottom_bd.float()), self.norm(plain.read(vectors_btd)))
+            normed = layers.interact(self.norm(bottom_bd.float()), self.norm(vectors_btd), padded=True)
             features = torch.cat([bottom_bd, normed[:, bottom_bd.shape[1] :]], dim=1)
-        return kernels.mlp(self.top, features).squeeze(1).float()
+        return layers.mlp(self.top, features).squeeze(1).float()
 
     def _pooled(self, vectors_btd: Tensor, lengths_bl: Tensor) -> Tensor:
         """A vector for each column. Padding is zeros, and so is the mean of an empty list."""

@@ -13,10 +13,8 @@ from torch.nn.functional import normalize, pad
 
 from hotset.schemas import SettingsError
 from hotset.schemas.models import EVENT_WIDTH, Shape, pairs_of
-from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import Kernels, Lookups
-from hotset.trainer.models.layers import initialise, mlp
-from hotset.trainer.reader.columns import Columns
+from hotset.trainer.data.columns import Columns
+from hotset.trainer.models.layers import PLAIN, Layers, initialise, mlp
 
 
 class TBSM(nn.Module):
@@ -38,19 +36,17 @@ class TBSM(nn.Module):
         self.top = mlp([2 * EVENT_WIDTH, *shape.top], outputs=1)
         initialise(self)
 
-    def forward(
-        self, dense_bc: Tensor, vectors_btd: Tensor | Lookups, lengths_bl: Tensor, kernels: Kernels = plain.KERNELS
-    ) -> Tensor:
-        events_ben = self._events(dense_bc, plain.read(vectors_btd), lengths_bl, kernels)
+    def forward(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, layers: Layers = PLAIN) -> Tensor:
+        events_ben = self._events(dense_bc, vectors_btd, lengths_bl, layers)
         history_bhn, target_b1n = torch.split(events_ben, [self._history, 1], dim=1)
         happened_bh = _ages(self._history, lengths_bl.device) <= lengths_bl.amax(dim=1, keepdim=True)
         history_bhn = history_bhn * happened_bh.unsqueeze(2)
         scores_bh = (history_bhn * (target_b1n @ (self.metric.T @ self.metric))).sum(dim=2)
-        weights_bh = kernels.mlp(self.attention, scores_bh).sigmoid()
+        weights_bh = layers.mlp(self.attention, scores_bh).sigmoid()
         context_bn = (weights_bh.unsqueeze(2) * history_bhn).sum(dim=1)
-        return kernels.mlp(self.top, torch.cat([context_bn, target_b1n.squeeze(1)], dim=1)).squeeze(1).float()
+        return layers.mlp(self.top, torch.cat([context_bn, target_b1n.squeeze(1)], dim=1)).squeeze(1).float()
 
-    def _events(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, kernels: Kernels) -> Tensor:
+    def _events(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, layers: Layers) -> Tensor:
         """One small DLRM turns each event into a vector of length 1."""
         events = self._history + 1
         singles, *lists = torch.split(vectors_btd, [self._singles, *self._max_lengths], dim=1)
@@ -61,10 +57,10 @@ class TBSM(nn.Module):
         vectors = torch.stack([*own, *shared], dim=2).flatten(0, 1)
         positions = torch.arange(1, events + 1, device=dense_bc.device) / events
         dense = [positions[:, None].expand(dense_bc.shape[0], -1, -1), dense_bc.unsqueeze(1).expand(-1, events, -1)]
-        bottom = kernels.mlp(self.bottom, torch.cat(dense, dim=2).flatten(0, 1))
-        features = torch.cat([kernels.interact(bottom, vectors), vectors[:, : len(own)].flatten(1)], dim=1)
+        bottom = layers.mlp(self.bottom, torch.cat(dense, dim=2).flatten(0, 1))
+        features = torch.cat([layers.interact(bottom, vectors), vectors[:, : len(own)].flatten(1)], dim=1)
         # An event whose ReLUs are all off starts as zeros, and the usual `eps` would give it a gradient of 1e12.
-        return normalize(kernels.mlp(self.event, features).float(), dim=1, eps=1e-3).view(-1, events, EVENT_WIDTH)
+        return normalize(layers.mlp(self.event, features).float(), dim=1, eps=1e-3).view(-1, events, EVENT_WIDTH)
 
 
 def targets_of(columns: Columns) -> list[int]:

@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas.compiling import compiled
-from hotset.trainer.embedding.ranks import Ranks
-from hotset.trainer.memory import recycled
-from hotset.trainer.reader.batch import Batch
-from hotset.trainer.reader.ragged import bounds_of
-from hotset.trainer.reader.window import Window, join
-from hotset.trainer.skipping.fates import COLD, DROPPED, KEPT
+from hotset.trainer.data.batch import Batch
+from hotset.trainer.data.ragged import bounds_of
+from hotset.trainer.data.window import Window
+from hotset.trainer.distributed import Ranks
+from hotset.trainer.host import recycled
+from hotset.trainer.skipping.decisions import COLD, DROPPED, KEPT
 
 
 class Refill:
@@ -30,8 +30,8 @@ class Refill:
         self._queued = np.zeros((2, ranks.size), np.int64)
         """How many those are, on each rank."""
 
-    def regroup(self, window: Window, fates: NDArray[np.uint8], counts: NDArray[np.int64]) -> Window:
-        """`fates` has an entry for each of the window's `order`, and `counts` is [ranks, batches, fates]."""
+    def regroup(self, window: Window, decisions: NDArray[np.uint8], counts: NDArray[np.int64]) -> Window:
+        """`decisions` has an entry for each of the window's `order`, and `counts` is [ranks, batches, decisions]."""
         waiting = [self._waiting.get(is_hot) for is_hot in (False, True)]
         ends = self._queued[:, self._rank].copy()
         extended = dataclasses.replace(window, parts=[*filter(None, waiting), *window.parts])
@@ -40,7 +40,16 @@ class Refill:
         queues[1, : ends[1]] = np.arange(ends[1]) + ends[0]
         samples = window.order + ends.sum()
         order, sizes, sources = _regroup(
-            samples, window.bounds, window.hot, fates, counts, queues, ends, self._queued, self._rank, self._batch_size
+            samples,
+            window.bounds,
+            window.hot,
+            decisions,
+            counts,
+            queues,
+            ends,
+            self._queued,
+            self._rank,
+            self._batch_size,
         )
         self._waiting = {
             is_hot: extended.gather(queue[end - queued[self._rank] : end], is_hot)
@@ -54,8 +63,8 @@ class Refill:
         """The short batches that follow the `last` window."""
         if not self._waiting:
             return None
-        window = join([Window.of(batch) for batch in reversed(self._waiting.values())])
-        return dataclasses.replace(window, steps=np.full(len(window) + 1, last.steps[-1]), tell=last.tell)
+        window = Window.of(list(reversed(self._waiting.values())))
+        return dataclasses.replace(window, steps=np.full(len(window) + 1, last.steps[-1]), set_step=last.set_step)
 
 
 @compiled
@@ -63,7 +72,7 @@ def _regroup(
     samples: NDArray[np.int64],
     bounds: NDArray[np.int64],
     hot: NDArray[np.bool_],
-    fates: NDArray[np.uint8],
+    decisions: NDArray[np.uint8],
     counts: NDArray[np.int64],
     queues: NDArray[np.int64],
     ends: NDArray[np.int64],
@@ -92,7 +101,7 @@ def _regroup(
         end = ends[kind]
         for i in range(bounds[source], bounds[source + 1]):
             queue[end] = samples[i]
-            end += fates[i] < DROPPED
+            end += decisions[i] < DROPPED
         ends[kind] = end
         queued[kind] += counts[:, source, COLD] + counts[:, source, KEPT]
         while queued[kind].max() >= batch_size:

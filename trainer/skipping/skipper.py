@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotset.schemas import SettingsError, records
-from hotset.schemas.options import at_least
-from hotset.trainer.embedding.layer import HotEmbedding, is_in_a_group, tables_of
-from hotset.trainer.reader.batch import Batch
-from hotset.trainer.reader.window import Window, Windowed, join, windows_of
-from hotset.trainer.settings import Skipping
-from hotset.trainer.skipping import fates
+from hotset.schemas.options import COUNT, NATURAL, check_arguments
+from hotset.trainer.config import Skipping
+from hotset.trainer.data.batch import Batch
+from hotset.trainer.data.window import Batches, Window, join, windows_of
+from hotset.trainer.embedding.layer import HotEmbedding
+from hotset.trainer.skipping import decisions
 from hotset.trainer.skipping import threshold as thresholds
 from hotset.trainer.skipping.drift import Drift
 from hotset.trainer.skipping.refill import Refill
@@ -52,43 +52,30 @@ class Skipper:
     """Skips work on the stale rows of a HotEmbedding. Pass batches through `filter`, and call `measure` now
     and then: skipping starts with the second call.
 
-    Where layers in several processes must skip alike, `agree` overwrites an array with the first process's.
+    Under torch.distributed all of the layer's ranks do both together, and then skip alike.
     """
 
-    def __init__(
-        self,
-        embedding: HotEmbedding,
-        options: Skipping | None = None,
-        *,
-        seed: int = 0,
-        agree: Callable[[NDArray[Any]], None] = lambda values: None,
-    ) -> None:
-        tables = tables_of(embedding)
+    def __init__(self, embedding: HotEmbedding, options: Skipping | None = None, *, seed: int = 0) -> None:
         self.options = options = options or Skipping()
-        self._numbering = tables.numbering
-        self._ranks = tables.ranks
-        self._seed = seed
-        self._agree = agree
+        self._embedding = embedding
+        self._numbering = embedding.numbering
+        self._seed = NATURAL.checked("seed", seed)
         self._weighted = options.rule == "weighted"
+        self._freezes = options.mode == "stale-updates"
         columns = len(self._numbering.columns.tables)
         self._alpha = options.alpha or (math.ceil(0.9 * columns) if self._weighted else columns)
         if self._alpha > columns:
             raise SettingsError(
                 f"--skip-alpha is {self._alpha}, but the dataset has only {columns} id and list columns."
             )
-        if options.active and tables.placement == "hybrid":
+        if options.active and embedding.placement == "hybrid":
             raise SettingsError("Skipping needs hot rows on the device, and placement hybrid keeps none there.")
-        if options.active and options.mode != "stale-updates" and is_in_a_group(embedding):
-            raise SettingsError(
-                "To drop samples would leave the ranks of a process_group with different numbers of steps. "
-                'Use Skipping(mode="stale-updates"), or train with `fit`.'
-            )
         self._state = _State()
-        self._standing: NDArray[np.uint32] | None = None
+        self._stale_bits: NDArray[np.uint32] | None = None
         """The rows against the state's threshold, once a window has needed it."""
         self._drift = None
         if options.active and options.mode != "random":
-            self._drift = Drift(tables, norm=options.drift, per_use=self._weighted)
+            self._drift = Drift(embedding, norm=options.drift, per_use=self._weighted, may_freeze=self._freezes)
 
     def measure(self, *, validation_loss: float | None = None) -> None:
         """Snapshot the hot rows, and decide anew what is stale. The guard needs `validation_loss`."""
@@ -98,12 +85,12 @@ class Skipper:
         if self.options.guard and validation_loss is not None:
             self._guard(validation_loss)
         state.snapshots += 1
-        self._standing = None
+        self._stale_bits = None
         if self._drift:
-            uses = self._drift.measure(first=state.snapshots == 1, agree=self._agree)
+            uses = self._drift.measure(first=state.snapshots == 1)
             state.updates_after_warm_up += int(uses.sum()) if state.snapshots > 2 else 0
-            state.updates_skipped += int(uses[self._drift.frozen].sum())
-            if self._warm and self.options.mode == "stale-updates":
+            if self._warm and self._freezes:
+                state.updates_skipped += int(uses[self._drift.frozen].sum())
                 self._freeze(self._drift, uses)
             state.threshold_due = self._warm and self.options.mode == "stale"
 
@@ -112,11 +99,11 @@ class Skipper:
         """Whether there have been two snapshots."""
         return self._state.snapshots >= 2
 
-    def filter(self, batches: Iterable[Batch], *, batch_size: int) -> Generator[Batch, None, None]:
+    def filter(self, batches: Iterable[Batch], *, batch_size: int) -> Batches:
         """Drop hot samples, and refill batches to `batch_size`. The loss must use a batch's `weights`."""
-        at_least(1, batch_size=batch_size)
+        check_arguments(COUNT, batch_size=batch_size)
         # One batch at a time, unless `prefetch` asks for more, so that a `measure` holds from the next batch on.
-        return Windowed(functools.partial(self._filtered, batches, batch_size), samples=1)
+        return Batches(functools.partial(self._filtered, batches, batch_size), samples=1)
 
     def report(self) -> dict[str, Any]:
         """What has been skipped so far, and in `history` each threshold and the stale rows of each table."""
@@ -124,7 +111,7 @@ class Skipper:
         reached = skipped = state.samples_skipped
         offered = state.hot_samples_after_warm_up
         updates = state.updates_skipped
-        if self._drift and self._warm and self.options.mode == "stale-updates":
+        if self._drift and self._warm and self._freezes:
             uses = self._drift.uses()
             updates += int(uses[self._drift.frozen].sum())
             reached = updates
@@ -146,7 +133,7 @@ class Skipper:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._state = records.restore(_State, json.loads(state["state"]))
-        self._standing = None
+        self._stale_bits = None
         if self._drift:
             self._drift.load_state_dict(state)
 
@@ -166,45 +153,47 @@ class Skipper:
 
     def _filtered(self, batches: Iterable[Batch], batch_size: int, samples: int) -> Generator[Window, None, None]:
         windows = windows_of(batches, samples)
-        refill = Refill(batch_size, self._ranks)
+        refill = Refill(batch_size, self._embedding.ranks)
         window = None
         for window in windows:
-            if not self._warm or self.options.mode == "stale-updates":
+            if not self._warm or self._freezes:
                 yield window
                 continue
             if self._drift and self._state.threshold_due:
                 window = self._with_threshold(self._drift, window, windows)
-            window, decided = fates.decide(window, self._numbering, self._odds(), self._seed, self._state.snapshots)
-            counts = self._ranks.stack(fates.count_by_batch(decided, window.bounds))
-            self._state.hot_samples_after_warm_up += int(counts[..., fates.KEPT :].sum())
-            self._state.samples_skipped += int(counts[..., fates.DROPPED :].sum())
-            self._state.clicks_skipped += int(counts[..., fates.DROPPED_CLICK].sum())
+            window, decided = decisions.decide(
+                window, self._numbering, self._drop_rule(), self._seed, self._state.snapshots
+            )
+            counts = self._embedding.ranks.all_gather(decisions.count_by_batch(decided, window.bounds))
+            self._state.hot_samples_after_warm_up += int(counts[..., decisions.KEPT :].sum())
+            self._state.samples_skipped += int(counts[..., decisions.DROPPED :].sum())
+            self._state.clicks_skipped += int(counts[..., decisions.DROPPED_CLICK].sum())
             yield refill.regroup(window, decided, counts)
         if window is not None and (rest := refill.rest(window)):
             yield rest
 
-    def _odds(self) -> fates.Odds:
+    def _drop_rule(self) -> decisions.DropRule:
         found = self._state.threshold
         if self._drift is None:
-            return fates.Odds(chance=float(self._share))
+            return decisions.DropRule(chance=float(self._share))
         if found is None:
-            return fates.Odds(weighted=self._weighted)
-        if self._standing is None:
-            self._standing = fates.standing_of(self._drift.distance, found.value)
-        return fates.Odds(
+            return decisions.DropRule(weighted=self._weighted)
+        if self._stale_bits is None:
+            self._stale_bits = decisions.stale_bits(self._drift.distance, np.float32(found.value))
+        return decisions.DropRule(
             chance=float(self._state.chance),
             alpha=self._alpha,
-            standing=self._standing,
+            stale_bits=self._stale_bits,
             tie_share=found.tie_share,
             weighted=self._weighted,
-            of_no_drift=int(fates.standing_of(np.zeros(1, np.float32), found.value)[0]),
+            of_no_drift=int(decisions.stale_bits(np.zeros(1, np.float32), np.float32(found.value))[0]),
         )
 
     def _with_threshold(self, drift: Drift, window: Window, later: Iterator[Window]) -> Window:
         """Find it on samples not yet trained on, from the first batch with a hot one. That may draw more windows."""
-        ranks = self._ranks
+        ranks = self._embedding.ranks
         with_hot = (index for index in range(len(window)) if self._hot(window.batch(index)).any())
-        first = min(ranks.gather(next(with_hot, len(window))))
+        first = min(ranks.all_gather_object(next(with_hot, len(window))))
         if first == len(window):
             return window
         wanted = ranks.total(int(window.bounds[first])) + _SAMPLE_SIZE
@@ -214,7 +203,7 @@ class Skipper:
             drawn.append(more)
             samples += ranks.total(len(more.order))
         window = join(drawn)
-        end = min(int(ranks.stack(window.bounds).sum(axis=0).searchsorted(wanted)), len(window))
+        end = min(int(ranks.all_gather(window.bounds).sum(axis=0).searchsorted(wanted)), len(window))
         sample = window.gather(window.order[window.bounds[first] : window.bounds[end]], is_hot=False)
         self._find_threshold(drift, sample[self._hot(sample)])
         return window
@@ -231,15 +220,17 @@ class Skipper:
         candidates = np.ones(len(sample), bool) & (sample.labels == 0 if self._weighted else True)
         numbering = self._numbering
         rows = numbering.number(numbering.lay_out(sample.ids, sample.lists)[candidates])
-        scores = self._ranks.concatenate(thresholds.scores(rows, numbering.starts[:-1], drift.distance, self._alpha))
-        samples = self._ranks.total(len(sample))
+        scores = self._embedding.ranks.concatenate(
+            thresholds.scores(rows, numbering.starts[:-1], drift.distance, self._alpha)
+        )
+        samples = self._embedding.ranks.total(len(sample))
         wanted = self._share * samples
         if self._weighted:
             thinned = min(_THINNED_SHARE * len(scores), int(np.isfinite(scores).sum()))
             state.chance = min(wanted / max(thinned, 1), _MAX_CHANCE)
         state.threshold = found = thresholds.find(scores, wanted / state.chance / max(len(scores), 1))
         state.threshold_due = False
-        self._standing = None
+        self._stale_bits = None
         expected = found.share * state.chance * len(scores) / samples if found else 0.0
         self._record(drift.distance <= (found.value if found else -1), expected)
 

@@ -34,8 +34,10 @@ def scores(
     rows: NDArray[np.int64], starts: NDArray[np.int64], distance: NDArray[np.float32], alpha: int
 ) -> NDArray[np.float32]:
     """`starts` has each column's first place in `rows`. A list has the largest drift of its rows, or if empty none."""
-    drifts = np.maximum.reduceat(np.where(rows == PADDING, np.float32(0), distance[rows]), starts, axis=1)
-    return np.partition(drifts, alpha - 1, axis=1)[:, alpha - 1]
+    drifts = np.where(rows == PADDING, np.float32(0), distance.take(rows))
+    if len(starts) < rows.shape[1]:
+        drifts = np.maximum.reduceat(drifts, starts, axis=1)
+    return np.sort(drifts, axis=1)[:, alpha - 1]
 
 
 def find(sample: NDArray[np.float32], share: float) -> Threshold | None:

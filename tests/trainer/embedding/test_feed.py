@@ -8,17 +8,14 @@ import pytest
 import torch
 
 from hotset.schemas import DatasetError
-from hotset.trainer import Batch, ShardReader, threads
-from hotset.trainer.reader.window import Window
+from hotset.trainer import Batch, ShardReader
 from tests.trainer.reference import PLACEMENTS, assert_same_batches, layer, plain_lookup, plain_tables
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)
 @pytest.mark.parametrize("as_list", [False, True], ids=["reader", "list"])
 @pytest.mark.parametrize("window_samples", [1, 500])
-def test_device_batches_hold_their_sources(dataset, monkeypatch, placement, as_list, window_samples):
-    monkeypatch.setattr(threads, "_LEAST_SHARE", 20)
-    monkeypatch.setattr(threads, "count", lambda: 3)
+def test_device_batches_hold_their_sources(dataset, placement, as_list, window_samples):
     embedding = layer(dataset, placement=placement, staging_rows=100).eval()
     tables = plain_tables(embedding)
     reader = ShardReader(dataset, batch_size=48, shuffle_samples=1)
@@ -34,9 +31,15 @@ def test_device_batches_hold_their_sources(dataset, monkeypatch, placement, as_l
 
 
 def test_no_batch_is_made_on_the_host_unless_asked_for(dataset, monkeypatch):
-    monkeypatch.delattr(Window, "gather")
+    monkeypatch.delattr("hotset.trainer.data.window.Window.gather")
     batches = layer(dataset).prefetch(ShardReader(dataset, batch_size=48))
     assert sum(len(batch.labels) for batch in batches) == 2000
+
+
+def test_kept_columns_are_at_hand(list_dataset):
+    reader = ShardReader(list_dataset, batch_size=48)
+    requests = [batch.kept["request"] for batch in layer(list_dataset).prefetch(reader)]
+    assert requests == [batch.kept["request"] for batch in reader]
 
 
 def test_the_readers_position_is_that_of_the_batch_in_hand(dataset):
@@ -46,7 +49,7 @@ def test_the_readers_position_is_that_of_the_batch_in_hand(dataset):
 
 
 def test_anyones_batches_come_back_as_they_are(dataset):
-    first, second = (ShardReader(dataset, batch_size=9).stream(kind).send(None) for kind in ("hot", "cold"))
+    first, second = (next(ShardReader(dataset, batch_size=9).stream(kind)) for kind in ("hot", "cold"))
     drawn_on = set()
 
     def mine():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from hotset.schemas import DatasetError, SettingsError
+from hotset.schemas import DatasetError
 from hotset.trainer import RunError, ShardReader
 from hotset.trainer import device as devices
 from tests.trainer.generated import write_dataset
@@ -111,9 +111,11 @@ def test_misuse_is_refused_rather_than_misread(dataset):
         next(batches)
 
 
-def test_a_batch_too_large_for_the_staging_area(dataset):
-    with pytest.raises(SettingsError, match=r"staging area holds 10\. Raise --staging-rows"):
-        list(layer(dataset, staging_rows=10).prefetch(ShardReader(dataset)))
+def test_a_backward_pass_that_comes_after_its_batch_is_refused(dataset):
+    embedding = layer(dataset)
+    losses = [embedding(batch).sum() for batch in embedding.prefetch(ShardReader(dataset))]
+    with pytest.raises(RunError, match="before taking the next batch"):
+        losses[0].backward()
 
 
 def test_a_hot_set_too_large_for_the_device(dataset, monkeypatch):

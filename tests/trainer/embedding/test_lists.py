@@ -7,10 +7,9 @@ import pytest
 import torch
 
 from hotset.schemas import DatasetError
-from hotset.trainer import ShardReader
-from hotset.trainer.embedding.layer import tables_of
-from hotset.trainer.reader import window
-from hotset.trainer.reader.ragged import IdLists
+from hotset.trainer import ShardReader, Skipper
+from hotset.trainer.data.ragged import IdLists
+from tests.trainer.generated import write_dataset
 from tests.trainer.reference import (
     PLACEMENTS,
     assert_same_to_rounding,
@@ -50,7 +49,7 @@ def test_the_layer_equals_nn_embedding_bag(list_dataset, placement, prefetching,
 @pytest.mark.parametrize("placement", ["staged", "fae"])
 def test_each_entry_counts_as_a_use_and_no_padding_does(list_dataset, placement):
     embedding = layer(list_dataset, placement=placement)
-    tables_of(embedding).watch()
+    skipper = Skipper(embedding)
     reader = ShardReader(list_dataset, batch_size=48)
     uses = np.zeros(300, int)
     for batch in embedding.prefetch(reader):
@@ -60,7 +59,7 @@ def test_each_entry_counts_as_a_use_and_no_padding_does(list_dataset, placement)
         (vectors.sum(dim=(1, 2)) / lengths).nan_to_num().sum().backward()  # for an empty list, no finite gradient
         embedding.step()
         uses += np.bincount(batch.source.lists["seen"].values, minlength=300)
-    assert tables_of(embedding).on_device.uses[:-1].tolist() == [0] * 25 + uses[:30].tolist()
+    assert skipper.state_dict()["uses"].tolist() == [0] * 25 + uses[:30].tolist()
 
 
 @pytest.mark.parametrize(
@@ -107,7 +106,9 @@ def test_lists_may_come_padded(list_dataset):
             embedding(batch.ids, {**padded, "seen": misfit})
 
 
-def test_long_lists_shorten_the_window(list_dataset):
-    columns = tables_of(layer(list_dataset)).numbering.columns
-    long = dataclasses.replace(columns, lists={"seen": dataclasses.replace(columns.lists["seen"], max_length=4093)})
-    assert [window.window_samples_of(each) for each in (columns, long)] == [131_072, 2048]
+def test_long_lists_shorten_the_window(tmp_path):
+    dataset = write_dataset(tmp_path, train=1, validation=0, test=0, lists={"seen": (2, 4093)})
+    (sample,) = ShardReader(dataset)
+    batches = iter([sample[np.zeros(512, int)]] * 20)
+    next(layer(dataset).prefetch(batches))
+    assert 20 - len(list(batches)) == 2 * 2048 // 512, "two windows are read ahead"

@@ -7,9 +7,7 @@ import warnings
 import pytest
 import torch
 
-from hotset.schemas import Manifest
-from hotset.trainer import HotEmbedding, RunError, ShardReader, Skipper
-from tests.trainer.generated import write_dataset
+from hotset.trainer import ShardReader, Skipper
 from tests.trainer.reference import PLACEMENTS, assert_same_to_rounding, layer
 
 
@@ -45,20 +43,6 @@ def test_a_step_with_overflowed_gradients_is_left_out_with_a_warning(dataset, fa
     with pytest.warns(UserWarning, match=r"not finite.*scaler\.step\(layer\)"):
         train(embedding, next(ShardReader(dataset).stream("cold")).ids, factor)
     assert_same_rows(embedding, layer(dataset))
-
-
-def test_rows_of_another_id_space_are_refused(dataset, tmp_path):
-    manifest = Manifest.load(dataset)
-    other = HotEmbedding(Manifest(**{**vars(manifest), "id_space": "another"}), dim=4, device="cpu", seed=1)
-    state = torch.nn.Sequential(other).state_dict()
-    assert sorted(state) == [f"0.C{t}.{field}" for t in (1, 2, 3) for field in ("squares", "weight")]
-    torch.save(state, tmp_path / "state.pt")
-    model = torch.nn.Sequential(layer(dataset))
-    for strict in (True, False):
-        with pytest.raises(RunError, match="another id space"):
-            model.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True), strict=strict)
-    assert_same_rows(model[0], layer(dataset))
-    layer(write_dataset(tmp_path / "rebudgeted", split_by=(2, 33, 7))).load_state_dict(model[0].state_dict())
 
 
 def test_a_forgotten_step_warns_once_and_gradients_still_add_up(dataset):

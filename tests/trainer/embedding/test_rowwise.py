@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from hotset.trainer import ShardReader
-from hotset.trainer.kernels.interface import EPSILON
 from tests.trainer.reference import OFF, assert_equals_plain_pytorch, layer, small
 
 
@@ -18,7 +17,7 @@ def test_it_equals_fbgemms(dataset, kernels):
         [(*rows.shape, ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU) for rows in first],
         optimizer=ops.OptimType.EXACT_ROWWISE_ADAGRAD,
         learning_rate=0.1,
-        eps=EPSILON,
+        eps=1e-10,
     )
     for weights, rows in zip(theirs.split_embedding_weights(), first, strict=True):
         weights.detach().copy_(rows)

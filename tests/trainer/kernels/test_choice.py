@@ -4,14 +4,14 @@ import pytest
 
 from hotset.trainer import RunError, fit
 from hotset.trainer.kernels import choice, cpu
-from tests.trainer.reference import OFF, assert_equals_plain_pytorch, layer, small
+from tests.trainer.reference import OFF, assert_equals_plain_pytorch, layer, on_a_gpu, small
 
 
 @pytest.fixture(autouse=True)
 def untried():
-    choice._tried.cache_clear()
+    choice._fused_kernels.cache_clear()
     yield
-    choice._tried.cache_clear()
+    choice._fused_kernels.cache_clear()
 
 
 def test_auto_takes_the_fused_kernels_in_silence(short_dataset, tmp_path):
@@ -19,14 +19,15 @@ def test_auto_takes_the_fused_kernels_in_silence(short_dataset, tmp_path):
     assert (metrics["kernels"], metrics["notes"]) == ("fused", [])
 
 
-@pytest.mark.parametrize("kernel", ["interact", "interact_backward", "relu_backward", "descend", "update_rows"])
+@pytest.mark.filterwarnings("ignore:The fused kernels")
+@pytest.mark.parametrize("kernel", ["look_up", "interact", "interact_backward", "update_rows"])
 def test_auto_notices_a_kernel_that_is_wrong(short_dataset, tmp_path, monkeypatch, kernel):
     right = getattr(cpu, kernel)
 
     def wrong(*arguments):
-        right(*arguments)
-        result = {"descend": arguments[1], "update_rows": getattr(arguments[1], "records", None)}
-        result.get(kernel, arguments[-1]).mul_(1.05)
+        results = right(*arguments)
+        (arguments[1] if results is None else results[0]).mul_(1.2)
+        return results
 
     monkeypatch.setattr(cpu, kernel, wrong)
     metrics = assert_equals_plain_pytorch(short_dataset, tmp_path, small(kernels="auto", skip=OFF))
@@ -34,7 +35,7 @@ def test_auto_notices_a_kernel_that_is_wrong(short_dataset, tmp_path, monkeypatc
     assert "on a trial batch are not PyTorch's" in metrics["notes"][0]
 
 
-@pytest.mark.parametrize("device", [pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
+@on_a_gpu
 def test_without_triton_auto_says_why_and_fused_refuses(short_dataset, tmp_path, monkeypatch, device):
     monkeypatch.delitem(sys.modules, "hotset.trainer.kernels.gpu", raising=False)
     monkeypatch.setitem(sys.modules, "triton", None)

@@ -5,14 +5,12 @@ import pytest
 import torch
 
 from hotset.trainer import ShardReader, Skipper, Skipping
-from hotset.trainer.reader.batch import concatenate
-from tests.trainer.reference import as_python, layer
+from tests.trainer.reference import as_python, concatenate, layer
 
 
 def planted(dataset, **options):
     """All hot rows are used and still, but for those of C3 from id 10 on."""
-    embedding = layer(dataset, optimizer="sgd", lr=1)
-    embedding.load_state_dict({name: rows * 0 for name, rows in embedding.state_dict().items()})
+    embedding = layer(dataset, optimizer="sgd", lr=1, seed=None)
     skipper = Skipper(embedding, Skipping(**options))
     skipper.measure()
     batch = next(iter(ShardReader(dataset, batch_size=60)))

@@ -8,12 +8,9 @@ import torch
 
 from hotset.schemas import Manifest, SettingsError
 from hotset.trainer import Batch, HotEmbedding, ShardReader, Skipper, Skipping, fit
-from hotset.trainer.reader.batch import concatenate
-from hotset.trainer.skipping import skipper as skipping
 from hotset.trainer.skipping import threshold
-from hotset.trainer.skipping.drift import MAX_AGE
 from tests.trainer.generated import write_dataset
-from tests.trainer.reference import OFF, assert_same_batches, layer, small, tensors_of
+from tests.trainer.reference import OFF, assert_same_batches, concatenate, layer, small, tensors_of
 
 ALL_TOUCHED = np.stack([np.arange(20) % 5, np.arange(20), np.arange(20)], axis=1)
 
@@ -25,8 +22,7 @@ def push(embedding, ids, gradients=1.0):
 
 
 def planted(dataset, *, moves=None, placement="staged", device="cpu", **options):
-    embedding = layer(dataset, optimizer="sgd", lr=1, placement=placement, device=device)
-    embedding.load_state_dict({name: rows * 0 for name, rows in embedding.state_dict().items()})
+    embedding = layer(dataset, optimizer="sgd", lr=1, placement=placement, device=device, seed=None)
     skipper = Skipper(embedding, Skipping(**{"rule": "paper", **options}))
     skipper.measure()
     if moves is None:
@@ -70,7 +66,7 @@ def test_exactly_the_samples_of_still_rows_are_dropped(dataset, order, placement
 @pytest.mark.parametrize("order", ["interleaved", "mixed"])
 @pytest.mark.parametrize("options", [{"rule": "weighted"}, {"rule": "paper", "share": 0.5}, {"mode": "random"}])
 def test_the_size_of_the_windows_changes_nothing(dataset, monkeypatch, order, options):
-    monkeypatch.setattr(skipping, "_SAMPLE_SIZE", 300)
+    monkeypatch.setattr("hotset.trainer.skipping.skipper._SAMPLE_SIZE", 300)
     reader = ShardReader(dataset, batch_size=48, order=order, shuffle_samples=1)
 
     def kept(source, window_samples=None):
@@ -154,6 +150,7 @@ def test_exactly_the_updates_of_still_rows_are_skipped_until_they_wake(dataset, 
         return [
             (rows != before[name]).any(dim=1).nonzero().flatten().tolist()
             for name, rows in embedding.state_dict().items()
+            if name != "id_space"
         ]
 
     ids = np.stack([np.arange(40) % 5, np.arange(40), np.arange(40)], axis=1)
@@ -161,7 +158,7 @@ def test_exactly_the_updates_of_still_rows_are_skipped_until_they_wake(dataset, 
     assert skipper.report()["updates_skipped"] == 40 + 19 + 10
     assert skipper.report()["share_reached"] == 69 / (40 + 20 + 30)
     assert sum(map(len, skipper.filter(ShardReader(dataset), batch_size=1024))) == 2000
-    for _ in range(MAX_AGE):
+    for _ in range(4):
         assert moved_by(ids)[0] == []
         skipper.measure()
     assert moved_by(ids)[0] == [0, 1, 2, 3, 4]

@@ -1,0 +1,112 @@
+"""Whether a checkpoint fits a dataset and some settings: to score with, to resume, or to start warm from.
+
+Each check raises a RunError that says what differs.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hotset.schemas import Manifest, layout
+from hotset.schemas.options import flag
+from hotset.trainer.checkpoint.index import Checkpoint
+from hotset.trainer.config import Settings
+from hotset.trainer.data.columns import Columns
+from hotset.trainer.errors import RunError
+
+_FIXED_FOR_AN_EPOCH = ("batch_size", "order", "seed")
+_NOTED_ON_RESUME = ("lr", "checks", "patience", *_FIXED_FOR_AN_EPOCH)
+
+
+def definitions_of(manifest: Manifest) -> dict[str, dict[str, Any]]:
+    """How each column that training reads was made from the log. The id space covers the rest of an id's meaning."""
+    schema = manifest.settings.get("schema", {}).get("columns", [])
+    in_schema = {layout.LABEL if column["role"] == "label" else column["name"]: column for column in schema}
+    definitions = {}
+    for column in manifest.columns:
+        declared = in_schema.get(column.name, {})
+        stated = {"transform": column.transform, "sql": declared.get("sql")}
+        if column.role == "dense":
+            stated["missing"] = sorted(declared.get("missing", []))
+        if column.role not in ("row", "keep"):
+            definitions[column.name] = {key: value for key, value in stated.items() if value}
+    return definitions
+
+
+def check_dataset(saved: Checkpoint, run: Path, manifest: Manifest) -> None:
+    sizes = [[(table.name, table.num_embeddings) for table in owner.tables] for owner in (saved, manifest)]
+    if saved.id_space != manifest.id_space or sizes[0] != sizes[1]:
+        raise RunError(
+            f"The checkpoint in {run} is from another id space than the dataset, so its rows stand for "
+            "other values. To score new logs, encode them with `hotset apply` and the dataset that the "
+            "run was trained on."
+        )
+    _check_columns(saved, run, manifest)
+
+
+def check_resume(saved: Checkpoint, run: Path, manifest: Manifest, settings: Settings, world_size: int) -> None:
+    check_dataset(saved, run, manifest)
+    fixed = ("optimizer", *(_FIXED_FOR_AN_EPOCH if saved.position.step else ()))
+    differences = _differences(_by_flag(saved.settings, fixed), _by_flag(settings, fixed))
+    if of_shape := _differences(saved.shape.options(), settings.shape.options()):
+        differences = differences or f"--model {saved.settings.model} and {of_shape}"
+    if differences:
+        raise RunError(f"The run in {run} was started with {differences}. Resume it with the same options.")
+    if saved.position.step and saved.reader["world_size"] != world_size:
+        raise RunError(
+            f"The run in {run} stopped within an epoch, with a world size of "
+            f"{saved.reader['world_size']}, not {world_size}. Resume it with as many processes."
+        )
+
+
+def changes_on_resume(saved: Checkpoint, settings: Settings) -> list[str]:
+    """A sentence for each change that is allowed, but that changes the result."""
+    before, now = (_by_flag(each, _NOTED_ON_RESUME) for each in (saved.settings, settings))
+    return [f"{name} was {before[name]}, and is now {now[name]}." for name in before if before[name] != now[name]]
+
+
+def check_warm_start(saved: Checkpoint, run: Path, manifest: Manifest, settings: Settings) -> None:
+    if saved.id_space not in (manifest.id_space, manifest.parent_id_space):
+        raise RunError(
+            f"The run in {run} is from an id space that is neither the dataset's nor its parent's, so its rows stand "
+            "for other values. Preprocess the new logs with --extends and the dataset that the run was trained on."
+        )
+    before = {**saved.shape.options(), "--optimizer": saved.settings.optimizer}
+    now = {**settings.shape.options(), "--optimizer": settings.optimizer}
+    if differences := _differences(before, now):
+        raise RunError(f"The run in {run} was trained with {differences}. A warm start needs the same.")
+    (check_dataset if saved.id_space == manifest.id_space else _check_columns)(saved, run, manifest)
+
+
+def _check_columns(saved: Checkpoint, run: Path, manifest: Manifest) -> None:
+    columns = Columns.of(manifest)
+    trained = f"The checkpoint in {run} was trained on"
+    if saved.dense_columns != columns.dense:
+        raise RunError(f"{trained} other dense columns: {saved.dense_columns}.")
+    if list(saved.id_columns.items()) != list(columns.ids.items()):
+        raise RunError(f"{trained} other id columns: {list(saved.id_columns)}.")
+    if list(saved.list_columns.items()) != list(columns.lists.items()):
+        lengths = {name: column.max_length for name, column in saved.list_columns.items()}
+        raise RunError(f"{trained} other lists, or another max_length: {lengths}.")
+    if (names := [table.name for table in saved.tables]) != [table.name for table in manifest.tables]:
+        raise RunError(f"{trained} other tables: {names}.")
+    for name, now in definitions_of(manifest).items():
+        if (before := saved.definitions.get(name, now)) != now:
+            raise RunError(
+                f"{trained} a column {name} with {_in_words(before)}, but the dataset's has {_in_words(now)}. "
+                "Encode the logs with `hotset apply` and the dataset that the run was trained on."
+            )
+
+
+def _in_words(definition: Mapping[str, Any]) -> str:
+    keys = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in definition.items()]
+    return " and ".join(keys) or "no transform or rule"
+
+
+def _by_flag(settings: Settings, names: tuple[str, ...]) -> dict[str, object]:
+    return {flag(name): getattr(settings, name) for name in names}
+
+
+def _differences(before: Mapping[str, object], now: Mapping[str, object]) -> str:
+    return "; ".join(f"{name} {value}, not {now[name]}" for name, value in before.items() if value != now[name])

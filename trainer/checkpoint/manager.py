@@ -1,0 +1,103 @@
+"""The parts of a run that learn, to a checkpoint and back."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hotset.trainer.checkpoint import compatibility, files
+from hotset.trainer.checkpoint.index import Checkpoint, read_index
+from hotset.trainer.config import Settings
+from hotset.trainer.data.order import Position
+from hotset.trainer.data.reader import ShardReader
+from hotset.trainer.distributed import Ranks
+from hotset.trainer.embedding.layer import HotEmbedding
+from hotset.trainer.models import Model
+from hotset.trainer.optimizer import DenseOptimizer
+from hotset.trainer.progress import Best, Progress
+from hotset.trainer.skipping.skipper import Skipper
+
+_DISK_BYTES_PER_SECOND = 300e6  # a guess at a checkpoint's cost, until one has been timed
+
+
+@dataclass(kw_only=True)
+class CheckpointManager:
+    folder: Path
+    spacing_seconds: float | None
+    """The least time between checkpoints. None gives them about a tenth of the run's time at most."""
+    settings: Settings
+    reader: ShardReader
+    embedding: HotEmbedding
+    model: Model
+    optimizer: DenseOptimizer
+    skipper: Skipper
+    ranks: Ranks
+
+    def __post_init__(self) -> None:
+        self._saved_at = time.monotonic()
+        self._save_seconds = sum(self.embedding.store.nbytes.values()) / _DISK_BYTES_PER_SECOND
+
+    def is_due(self) -> bool:
+        spacing = 10 * self._save_seconds if self.spacing_seconds is None else self.spacing_seconds
+        return self.ranks.all_gather_object(time.monotonic() - self._saved_at >= spacing)[0]  # one clock decides
+
+    def save(self, progress: Progress) -> None:
+        """A new best of `progress` gets these files as its own."""
+        started = time.monotonic()
+        manifest = self.reader.manifest
+        columns = self.embedding.numbering.columns
+        skipper = self.skipper.state_dict()
+        index = Checkpoint(
+            id_space=manifest.id_space,
+            tables=manifest.tables,
+            dense_columns=columns.dense,
+            id_columns=columns.ids,
+            list_columns=columns.lists,
+            definitions=compatibility.definitions_of(manifest),
+            shape=self.settings.shape,
+            settings=self.settings,
+            reader=self.reader.state_dict(),
+            skipper=skipper.pop("state"),
+            bytes_moved=self.embedding.store.link.bytes_moved,
+            files={},
+            **vars(progress),
+        )
+        model = {name: weights.contiguous().clone() for name, weights in self.model.state_dict().items()}
+        groups = {"model": model, "optimizer": self.optimizer.state_dict(), "skipper": skipper}
+        progress.best = files.save(self.folder, index, groups, self.embedding, self.ranks).best
+        self._saved_at = time.monotonic()
+        self._save_seconds = self._saved_at - started
+
+    def resume(self, saved: Checkpoint, progress: Progress, note: Callable[[str], None]) -> None:
+        """Load the last weights and all else, as far as it holds for today's dataset and settings."""
+        groups = self._load(self.folder, saved, saved.files)
+        progress.position = saved.position
+        progress.best = saved.best
+        progress.samples_trained = saved.samples_trained
+        progress.samples_skipped = saved.samples_skipped
+        for phase, seconds in saved.seconds.items():
+            progress.seconds[phase] += seconds
+        self.embedding.store.link.bytes_moved.update(saved.bytes_moved)
+        if saved.position.step and saved.reader["dataset"] != self.reader.state_dict()["dataset"]:
+            progress.position = Position(epoch=saved.position.epoch)
+            note("The shards are not those that the run was reading, so the unfinished epoch starts over.")
+        if saved.settings.skipping == self.settings.skipping and saved.tables == self.reader.manifest.tables:
+            self.skipper.load_state_dict({"state": saved.skipper, **groups["skipper"]})
+        elif self.settings.skipping.active:
+            note("The hot set or the skipping options have changed, so skipping warms up again.")
+        for change in compatibility.changes_on_resume(saved, self.settings):
+            note(change)
+
+    def load_result(self, run: Path, saved: Checkpoint) -> None:
+        """Load the weights that a run stands for, with their optimiser state. The run may be another."""
+        self._load(run, saved, saved.result)
+
+    def load_best(self, best: Best | None) -> None:
+        if best and best.checks_since:
+            self._load(self.folder, read_index(self.folder), best.files)
+
+    def _load(self, run: Path, saved: Checkpoint, names: dict[str, int]) -> files.Groups:
+        groups = files.load(run, saved, names, self.embedding, self.reader.manifest)
+        self.model.load_state_dict(groups["model"])
+        self.optimizer.load_state_dict(groups["optimizer"])
+        return groups

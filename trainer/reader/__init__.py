@@ -1,1 +1,0 @@
-"""Shards to windows of batches. Nothing here needs torch."""

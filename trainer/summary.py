@@ -1,0 +1,75 @@
+"""What a run says of itself at its end: where its time and bytes went, and what the user should know."""
+
+from typing import Any
+
+import torch
+
+from hotset.schemas import Manifest
+from hotset.trainer import device as devices
+from hotset.trainer.data.reader import ShardReader
+from hotset.trainer.embedding.layer import HotEmbedding
+from hotset.trainer.models import Model
+from hotset.trainer.models.dlrm import DLRM
+from hotset.trainer.progress import Progress
+
+_SHORTFALL = 0.03
+_LEAST_LIVE_SHARE = 0.05
+
+
+def of_skipping(report: dict[str, Any], progress: Progress) -> dict[str, Any]:
+    """A Skipper's report, with the skipped samples at the run's mean cost, less the time for snapshots."""
+    spared = progress.samples_skipped * progress.seconds["steps"] / progress.samples_trained
+    return {**report, "seconds_saved_estimate": spared - progress.seconds["staleness"]}
+
+
+def of_progress(progress: Progress) -> dict[str, Any]:
+    best = progress.best
+    return {
+        "samples_trained": progress.samples_trained,
+        "samples_skipped": progress.samples_skipped,
+        "samples_per_second": progress.samples_per_second,
+        "best": best and {name: getattr(best, name) for name in ("epoch", "step", "validation_loss", "checks_since")},
+        "seconds": {"training": progress.training_seconds, **progress.seconds},
+    }
+
+
+def of_hardware(embedding: HotEmbedding) -> dict[str, Any]:
+    return {
+        "bytes_moved": dict(embedding.store.link.bytes_moved),
+        "embedding_bytes": embedding.store.nbytes,
+        "peak_device_bytes": devices.peak_bytes(embedding.device),
+        "device": str(embedding.device),
+        "kernels": embedding.kernels.NAME,
+        "world_size": embedding.ranks.size,
+    }
+
+
+@torch.no_grad()
+def dead_layer_note(model: Model, manifest: Manifest, device: torch.device) -> str | None:
+    """Once the ReLUs of a layer are all off, no gradient passes them, and the loss still looks plausible."""
+    if not isinstance(model, DLRM) or model.bottom is None:
+        return None
+    batch = next(iter(ShardReader(str(manifest.location), batch_size=1024, order="mixed", shuffle=False, kept=False)))
+    live = model.bottom(torch.from_numpy(batch.dense[batch.dense.any(axis=1)]).to(device)).any(dim=1)
+    if int(live.sum()) >= _LEAST_LIVE_SHARE * len(live):
+        return None
+    return (
+        "The model ignores the dense columns: its bottom MLP gives zeros for nearly every sample. "
+        "Adagrad's first steps can do that. Train again with another --seed, or a lower --lr."
+    )
+
+
+def shortfall_note(skipping: dict[str, Any], manifest: Manifest) -> str | None:
+    """Why less was skipped than was asked for, by a Skipper's report."""
+    reached = skipping["share_reached"]
+    target = skipping["share"]
+    if reached is None and manifest.shards_of("train", "hot"):
+        return "The run was too short to go on after two snapshots, so it trained on everything."
+    if reached is None:
+        return "There are no hot samples, so none was skipped."
+    if reached >= target - _SHORTFALL:
+        return None
+    cause = "Too few were eligible for that share under this rule and --skip-alpha."
+    if skipping["back_offs"]:
+        cause = f"The guard cut back, since the validation loss was up at {skipping['back_offs']} checks."
+    return f"Skipping fell short: {reached:.1%} after the warm-up, for a target of {target:.1%}. {cause}"

@@ -1,1 +1,0 @@
-"""`fit`: the model, its step, the loop around it, and what a run leaves behind."""
