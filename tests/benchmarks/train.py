@@ -55,7 +55,8 @@ def measure(program, dataset, tiny, settings):
     settings = dataclasses.replace(settings, **OURS[program])
     # Checkpoints are outside the rate, so none is written.
     with tempfile.TemporaryDirectory() as run, mock.patch.object(CheckpointManager, "save"):
-        fit(tiny, run, dataclasses.replace(settings, batch_size=64, compile=False))  # loads the kernels
+        for size in (64, settings.batch_size):  # compiles the kernels: skipping's take many steps, and some large ones
+            fit(tiny, run, dataclasses.replace(settings, batch_size=size, compile=False))
         metrics = fit(dataset, run, settings)
     sizes = (metrics["embedding_bytes"]["device"], metrics["peak_device_bytes"], sum(metrics["bytes_moved"].values()))
     return metrics["samples_per_second"], metrics["kernels"], *sizes

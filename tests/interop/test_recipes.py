@@ -70,6 +70,14 @@ def test_own_model_with_skipping(dataset):
     assert weight == pytest.approx(12_000, abs=200), "the survivors stand in for the skipped"
 
 
+def test_clipping_freezing_saving_and_exporting(dataset):
+    names = follow("Clipping, freezing, saving and exporting", dataset)
+    assert_learnt(names["losses"], dataset)
+    ids = names["ids"]
+    assert names["program"].module()(ids).equal(names["embedding"](ids).cpu())
+    assert not names["frozen"](ids).requires_grad
+
+
 def test_lists(with_lists):
     assert_learnt(follow("Lists", with_lists)["losses"], with_lists)
 
