@@ -79,6 +79,7 @@ def test_the_tables_are_freed_without_the_garbage_collector(short_dataset, tmp_p
 @pytest.mark.slow
 @pytest.mark.parametrize("kernels", ["fused", "plain"])
 def test_a_compiled_step_equals_plain_pytorch(short_dataset, tmp_path, kernels):
+    torch.compiler.reset()  # or another test's graph could serve
     before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
     assert_equals_plain_pytorch(short_dataset, tmp_path, small(compile=True, kernels=kernels, skip=OFF))
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > before
