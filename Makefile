@@ -70,7 +70,7 @@ $(VENV)/.train: $(VENV)/.pipeline
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.pipeline
-	$(INSTALL) --editable ".[train,s3,tensorboard]" --group dev
+	$(INSTALL) --editable ".[train,s3,delta,tensorboard]" --group dev
 	@touch $@
 
 $(VENV)/.interop: $(VENV)/.dev

@@ -84,8 +84,9 @@ def preprocess(
     inputs: Inputs,
     out: Out,
     schema: Annotated[
-        str, Option(metavar="NAME|FILE.toml", help="criteo, criteo-encoded, avazu or your own.")
-    ] = "criteo",
+        str | None,
+        Option(metavar="NAME|FILE.toml", help="criteo, criteo-encoded, avazu or your own.", show_default="criteo"),
+    ] = None,
     hot_budget: Annotated[str | None, _option("Hot set", "SIZE|SHARE", _HOT_BUDGET, DEFAULT_BUDGET)] = None,
     target_hot_share: TargetHotShare = None,
     embedding_dim: Annotated[int, _option("Hot set", "N", "A row takes 4 bytes for each dimension.")] = 16,
@@ -118,8 +119,6 @@ def preprocess(
 ) -> None:
     """Turn raw logs into a dataset of hot and cold shards."""
     context.params |= {"validation": validation or None, "test": test or None}
-    if not _is_given(context, "schema"):
-        del context.params["schema"]  # --extends has its own default
     pipeline.preprocess(**context.params, progress=True)
     _summarize(out)
 
@@ -247,6 +246,12 @@ def sequences(
     item: Annotated[str, _option("Events", "COLUMN", "What the event is about.")] = "item",
     time: Annotated[str, _option("Events", "COLUMN", "The kept column that orders a user's events.")] = "time",
     length: Annotated[int, _option("Events", "N", "A history holds the last N events.")] = 20,
+    holdout: Annotated[
+        str | None, _option("Splits", "SHARE", "The latest targets, halved into validation and test.", DEFAULT_HOLDOUT)
+    ] = None,
+    holdout_by: Annotated[
+        str, _option("Splits", "time|user", "`user` holds out each user's last two targets instead.")
+    ] = "time",
     seed: Seed = 0,
     on_bad_row: OnBadRow = "error",
     max_bad_share: MaxBadShare = None,

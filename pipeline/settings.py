@@ -19,13 +19,16 @@ from hotset.schemas.manifest import Manifest
 DEFAULT_BUDGET = "256MiB"
 DEFAULT_HOLDOUT = "1/7"
 
+READING_VERSION = 2
+"""It goes up whenever the same inputs and settings may give another result than before."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DatasetSettings:
     """`holdout` is a share of the lines, as a fraction. `hot_budget` is None where `target_hot_share` sets it.
 
     `selection` is checked where its policy is looked up. A `frozen` vocabulary was not counted on the training split,
-    which `apply` made.
+    which `apply` made. `reading_version` is that of the run that made the vocabulary.
     A new field needs a default that means what was done without it: stored datasets then stay up to date.
     """
 
@@ -42,6 +45,7 @@ class DatasetSettings:
     seed: int
     holdout_by: str = "tail"
     frozen: bool = False
+    reading_version: int = 1
 
     def __post_init__(self) -> None:
         check_choice("--on-bad-row", self.on_bad_row, ("error", "skip"))
@@ -167,3 +171,12 @@ def check_at_least(option: str, value: int, least: int) -> None:
 
 def fingerprint(*facts: object) -> str:
     return hashlib.sha256(stable_text([layout.FORMAT_VERSION, *facts]).encode()).hexdigest()[:32]
+
+
+def identity_of(*facts: object) -> str:
+    """The fingerprint that a result keeps, by which a second run knows that it is up to date."""
+    return f"{READING_VERSION}-{fingerprint(*facts)}"
+
+
+def is_from_earlier_version(identity: str) -> bool:
+    return not identity.startswith(f"{READING_VERSION}-")

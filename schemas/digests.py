@@ -1,4 +1,4 @@
-"""The text that fingerprints and `id_space` are digests of. Stored datasets hold those digests, so it never changes.
+"""The text that fingerprints and `id_space` are digests of. Checkpoints hold an `id_space`, so it never changes.
 
 A record may gain fields: one with a default is left out for as long as it has that value.
 """
@@ -9,17 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hotset.schemas.logs import LogColumn, LogSchema
-from hotset.schemas.manifest import Column, Manifest
 from hotset.schemas.records import stored_fields
-
-_SPELT_AT_DEFAULT = {
-    LogColumn: ("type", "transform", "digits", "aliases"),
-    LogSchema: ("quoted",),
-    Column: ("transform", "table"),
-    Manifest: ("format_version", "requires", "vocabulary", "inputs", "settings", "fingerprint"),
-}
-"""The fields that had a default when the first datasets were stored. Never add to these."""
 
 
 def stable_text(facts: object) -> str:
@@ -29,12 +19,7 @@ def stable_text(facts: object) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
-    always = next((names for kind, names in _SPELT_AT_DEFAULT.items() if isinstance(value, kind)), ())
-    return {
-        field.name: getattr(value, field.name)
-        for field in stored_fields(value)
-        if field.name in always or not _at_default(value, field)
-    }
+    return {field.name: getattr(value, field.name) for field in stored_fields(value) if not _at_default(value, field)}
 
 
 def _at_default(record: object, field: dataclasses.Field[Any]) -> bool:

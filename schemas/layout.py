@@ -2,7 +2,7 @@
 
 FORMAT_VERSION = 1
 
-FEATURES = ("lists", "shared_tables", "kept", "weights", "rules", "forms", "scattered_splits")
+FEATURES = ("lists", "shared_tables", "kept", "weights", "rules", "forms", "scattered_splits", "signed_log1p")
 """What a manifest's `requires` may name."""
 
 MISSING_ID = 0

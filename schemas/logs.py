@@ -25,6 +25,7 @@ MAX_RULE_CHARACTERS = 4096
 
 TRANSFORMS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
     "log1p": lambda x: np.log1p(np.maximum(x, 0)),
+    "signed_log1p": lambda x: np.sign(x) * np.log1p(np.abs(x)),
     "none": lambda x: x,
     "hour_of_day": lambda x: x % 100 / 24,
 }
@@ -140,6 +141,7 @@ class LogSchema:
     multiline: bool = False
     missing: tuple[str, ...] = ()
     where: str | None = None
+    decimal: str | None = None
 
     def __post_init__(self) -> None:
         if len(self.columns) > MAX_COLUMNS:
@@ -182,6 +184,8 @@ class LogSchema:
             raise ValueError("`delimiter` must be 1 to 16 characters, and none of them a quote or a line break")
         if self.escape is not None and (not re.fullmatch(r"[!#-~]", self.escape) or self.escape == self.delimiter):
             raise ValueError("`escape` must be one ASCII character, and neither the quote nor the delimiter")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError('`decimal` is the mark before a fraction: "." or ","')
         if not self.quoted and (self.escape or self.multiline):
             raise ValueError("`escape` and `multiline` are about quoted fields, and it has `quoted = false`")
         try:
@@ -239,14 +243,15 @@ class LogSchema:
     @functools.cached_property
     def features(self) -> tuple[str, ...]:
         """Those of `layout.FEATURES` that a dataset made with this schema requires."""
-        declared = (self.delimiter, self.encoding, self.header, self.escape)
+        declared = (self.delimiter, self.encoding, self.header, self.escape, self.decimal)
         used = {
             "lists": any(column.is_list for column in self.columns),
             "shared_tables": any(column.table_name != column.name for column in self.columns),
             "kept": bool(self.slots("keep")),
+            "signed_log1p": any(column.transform == "signed_log1p" for column in self.columns),
             "weights": bool(self.slots("weight")),
             "rules": bool(self.where) or any(c.sql or (c.role == "ignore" and c.type) for c in self.columns),
-            "forms": self.multiline or declared != (None,) * 4 or any(c.missing or c.required for c in self.columns),
+            "forms": self.multiline or {*declared} != {None} or any(c.missing or c.required for c in self.columns),
         }
         return tuple(feature for feature, is_used in used.items() if is_used)
 

@@ -69,7 +69,10 @@ class VocabularyPart(File):
 
 @dataclass(frozen=True, kw_only=True)
 class Input:
-    """A raw log. `rows` counts its data lines, the rejected and `filtered` ones too; `form` is what was detected."""
+    """A raw log. `rows` counts its data lines, the rejected and `filtered` ones too; `form` is what was detected.
+
+    A dataset's first input has the unknown `names` that were taken by position in any, each with its column.
+    """
 
     path: str
     bytes: int
@@ -78,6 +81,7 @@ class Input:
     rejected: int
     form: str
     filtered: int = 0
+    names: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,8 @@ import contextlib
 import contextvars
 import io
 import os
+import posixpath
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +25,7 @@ _watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watch
 
 def locate(path: PathLike) -> str:
     """A URL or an absolute path: a name that means the same in any working directory."""
-    text = os.fspath(path).removeprefix("file://")
+    text = re.sub(r"^(file|local):(//|(?=/))", "", os.fspath(path))
     return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
 
 
@@ -31,6 +33,17 @@ def resolve(path: PathLike) -> str:
     """Like `locate`, and through symbolic links."""
     location = locate(path)
     return os.path.realpath(location) if is_local(location) else location
+
+
+def identity(location: str) -> object:
+    """The same for all names of one file: its links, or `s3a://` for `s3://`."""
+    if not is_local(location):
+        store = filesystem(location)
+        return store.kind, posixpath.normpath(store._strip_protocol(location))
+    if not os.path.exists(location):
+        return location
+    status = os.stat(location)
+    return status.st_dev, status.st_ino or os.path.realpath(location)
 
 
 def is_local(location: str) -> bool:
@@ -52,6 +65,7 @@ class _Store:
     def __init__(self, url: str, store: Any) -> None:
         self._url = url
         self._store = store
+        self.kind = type(store).__name__
 
     def __getattr__(self, method: str) -> Any:
         return _plain_failures(self._url)(getattr(self._store, method))
@@ -206,6 +220,17 @@ def is_folder(location: str) -> bool:
     if is_local(location):
         return os.path.isdir(location)
     return bool(filesystem(location).isdir(location))
+
+
+def list_folder(folder: str) -> dict[str, bool]:
+    """Each name in a folder, and whether it is a folder too. One that cannot be listed is an OSError."""
+    if is_local(folder):
+        with os.scandir(folder) as entries:
+            return {entry.name: entry.is_dir() for entry in entries}
+    store = filesystem(folder)
+    own = store._strip_protocol(folder).rstrip("/")
+    found = {info["name"].rstrip("/"): info["type"] == "directory" for info in store.ls(folder, detail=True)}
+    return {posixpath.basename(name): is_folder for name, is_folder in found.items() if name != own}
 
 
 def list_files(folder: str) -> dict[str, int]:

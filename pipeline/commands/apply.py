@@ -3,15 +3,16 @@
 from dataclasses import replace
 from fractions import Fraction
 
-from hotset.pipeline.commands.finished import FinishedDataset, announce_warnings, open_finished
-from hotset.pipeline.logs import files, sidecars
-from hotset.pipeline.logs.files import InputFile, Paths
+from hotset.pipeline.commands.finished import FinishedDataset, announce_warnings, open_finished, reading_of
+from hotset.pipeline.inputs import files, sidecars
+from hotset.pipeline.inputs.files import InputFile, Paths
+from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.report.coverage import hot_set_of
 from hotset.pipeline.report.figures import coverage_of
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, check_choice, fingerprint
+from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, check_choice, identity_of
 from hotset.pipeline.stages.copy import copy_vocabulary
 from hotset.pipeline.stages.gauge import gauge
 from hotset.pipeline.stages.index import index
@@ -31,11 +32,12 @@ def run_stages(
     build: Build,
     old: FinishedDataset,
     inputs: list[InputFile],
+    reading: Reading,
     settings: DatasetSettings,
     max_bad_share: Fraction | None,
 ) -> Manifest:
     vocabulary = old.vocabulary
-    log = parse(build, inputs, settings, training=inputs[0].part != "test")
+    log = parse(build, inputs, reading, training=inputs[0].part != "test", earlier_inputs=old.manifest.inputs)
     screen(build, log, max_bad_share)
     log = gauge(build, log)
 
@@ -82,22 +84,23 @@ def apply(
         on_bad_row=on_bad_row,
         pad_short_rows=pad_short_rows,
     )
+    reading = reading_of(settings, old)
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     found, passed_over = files.find_files(settings.schema, Progress(shown=progress).each, **{split: inputs})
-    facts = ["apply" if split == "test" else f"apply {split}", old.manifest, settings, [file.stamp for file in found]]
     with start_build(
         out,
         options,
-        identity=fingerprint(*facts),
-        log_identities=log_identities(found, settings),
+        identity=identity_of("apply", split, old.manifest, settings, [file.stamp for file in found]),
+        settings=settings,
+        log_identities=log_identities(found, reading),
         reads=[f"{old.location}/{layout.MANIFEST}", *(file.location for file in found)],
         overwrite=overwrite,
     ) as build:
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
-            screen_finished(build, found, settings.schema, ceiling)
-        manifest = build.finished or run_stages(build, old, found, settings, ceiling)
+            screen_finished(build, ceiling)
+        manifest = build.finished or run_stages(build, old, found, reading, settings, ceiling)
         announce_warnings(build, manifest, settings, old.coverage)
         return manifest

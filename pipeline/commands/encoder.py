@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from hotset.pipeline.data.lookup import Lookup
+from hotset.pipeline.data.migration import check_migration
 from hotset.pipeline.data.vocabulary import Vocabulary
-from hotset.pipeline.logs import requests
-from hotset.pipeline.logs.batch import FatalLine, LineBatch
-from hotset.pipeline.logs.columns import read_arrays
-from hotset.pipeline.logs.finishing import finish
-from hotset.pipeline.logs.form import Form
-from hotset.pipeline.logs.wanted import Wanted
+from hotset.pipeline.parse import requests
+from hotset.pipeline.parse.batch import LineBatch
+from hotset.pipeline.parse.faults import FatalLine
+from hotset.pipeline.parse.finishing import finish, read_arrays
+from hotset.pipeline.parse.form import Form, Reading
+from hotset.pipeline.parse.wanted import Wanted
 from hotset.schemas import layout, records, shards, storage
 from hotset.schemas.errors import DatasetError, InputError
 from hotset.schemas.logs import TRANSFORMS, LogSchema
@@ -30,8 +31,9 @@ _LOADING_THREADS = 2
 class Encoder:
     """Made by `Encoder.load(dataset)`. It holds the vocabulary in memory, and any number of threads may share it."""
 
-    def __init__(self, schema: LogSchema, lookups: dict[str, Lookup]) -> None:
+    def __init__(self, schema: LogSchema, lookups: dict[str, Lookup], *, earlier_rules: bool) -> None:
         self._wanted = Wanted(requests.for_serving(schema))
+        self._reading = Reading(schema=self._wanted.schema, earlier_rules=earlier_rules)
         self._lookups = lookups
         columns = schema.shard_columns(labelled=False)
         self._result = shards.shard_schema([column for column in columns if column.role in ("dense", "id", "list")])
@@ -50,9 +52,11 @@ class Encoder:
         vocabulary = Vocabulary.of(manifest, location)
         if vocabulary.table_rows != [table.num_embeddings for table in manifest.tables]:
             raise DatasetError(f"{location}/{layout.MANIFEST} is damaged: it lists only a part of the vocabulary.")
+        check_migration(vocabulary, manifest, schema)
         with ThreadPoolExecutor(_LOADING_THREADS) as pool:
             lookups = list(pool.map(functools.partial(Lookup, vocabulary), schema.tables))
-        encoder = cls(schema, {table.name: lookup for table, lookup in zip(schema.tables, lookups, strict=True)})
+        by_table = {table.name: lookup for table, lookup in zip(schema.tables, lookups, strict=True)}
+        encoder = cls(schema, by_table, earlier_rules=vocabulary.is_earlier)
         with contextlib.suppress(InputError):
             encoder.encode([{}])  # so that the first request does not wait for the kernels to load
         return encoder
@@ -66,17 +70,16 @@ class Encoder:
         arrays, count = requests.arrays_of(rows, self._wanted)
         schema = self._wanted.schema
         cells = min(count * max(len(schema.columns), 16), _CELLS_AT_ONCE)
-        batch = LineBatch(schema, cells=cells + 1024, heap_bytes=_HEAP_BYTES, skip_bad_lines=False)
-        form = Form(slots=tuple(arrays), notes=())
+        batch = LineBatch(self._reading, cells=cells + 1024, heap_bytes=_HEAP_BYTES)
+        form = Form(slots=tuple(arrays))
         encoded = []
         for first in range(0, count, batch.capacity):
             batch.clear()
-            draft = batch.draft()
-            draft.size = min(count - first, batch.capacity)
-            read_arrays(batch, draft, {slot: array.slice(first, draft.size) for slot, array in arrays.items()})
-            finish(batch, draft, form)
+            pending = batch.pending(min(count - first, batch.capacity))
+            read_arrays(batch, pending, {slot: array.slice(first, pending.size) for slot, array in arrays.items()})
             try:
-                batch.accept(draft, lambda *_: "")
+                finish(batch, pending, form)
+                batch.accept(pending, lambda places: pa.nulls(len(places)))
             except FatalLine as bad:
                 raise requests.bad_row(first + bad.line - 1, bad.column, bad.cause) from None
             encoded.append(pa.record_batch([self._column(batch, slot) for slot in self._slots], schema=self._result))

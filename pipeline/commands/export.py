@@ -34,6 +34,11 @@ def export(dataset: storage.PathLike, out: storage.PathLike, *, format: str) -> 
             f"{dataset} has the list column {lists[0]}, and the {format} export holds one id in a column. Feed the "
             "trainer from the shards instead: hotset.trainer.to_torchrec takes lists."
         )
+    if weights := source.manifest.weight_column:
+        raise DatasetError(
+            f"{dataset} has the weights {weights}, and the {format} format has no place for them, so its trainer would "
+            "learn another click rate. Feed that trainer from the shards, or preprocess with a schema without weights."
+        )
     check_outside_datasets(out)
     folder = Path(storage.locate(out))
     if folder.is_file():

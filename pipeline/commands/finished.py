@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
 from hotset.pipeline import policies
+from hotset.pipeline.data.migration import check_migration
 from hotset.pipeline.data.vocabulary import Vocabulary
+from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.warnings import warnings_of
 from hotset.pipeline.runtime.build import Build
@@ -39,6 +41,18 @@ def open_finished(dataset: storage.PathLike, out: storage.PathLike | None = None
     if coverage.chosen.rows != sum(table.hot_rows for table in manifest.tables):
         raise DatasetError(f"{location} is damaged: its report and manifest disagree. Run `hotset verify` on it.")
     return FinishedDataset(location, manifest, coverage, stored_settings(manifest, location))
+
+
+def reading_of(settings: DatasetSettings, old: FinishedDataset | None) -> Reading:
+    """How to read logs that are to meet the vocabulary of `old`, if any."""
+    if old:
+        check_migration(old.vocabulary, old.manifest, old.settings.schema)
+    return Reading(
+        schema=settings.schema,
+        skip_bad_lines=settings.on_bad_row == "skip",
+        pad_short_rows=settings.pad_short_rows,
+        earlier_rules=old is not None and old.vocabulary.is_earlier,
+    )
 
 
 def announce_warnings(

@@ -3,12 +3,18 @@
 from fractions import Fraction
 
 from hotset.pipeline import policies
-from hotset.pipeline.commands.finished import announce_warnings, check_same_schema, open_finished
+from hotset.pipeline.commands.finished import (
+    FinishedDataset,
+    announce_warnings,
+    check_same_schema,
+    open_finished,
+    reading_of,
+)
 from hotset.pipeline.data.histograms import Histograms
 from hotset.pipeline.data.scores import UnusedLast
-from hotset.pipeline.data.vocabulary import Vocabulary
-from hotset.pipeline.logs import files, sidecars
-from hotset.pipeline.logs.files import InputFile, Paths
+from hotset.pipeline.inputs import files, sidecars
+from hotset.pipeline.inputs.files import InputFile, Paths
+from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.policies import Policy
 from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
 from hotset.pipeline.runtime.build import Build, start_build
@@ -16,10 +22,11 @@ from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
 from hotset.pipeline.settings import (
     DEFAULT_HOLDOUT,
+    READING_VERSION,
     DatasetSettings,
     bad_share_ceiling,
     budget_text,
-    fingerprint,
+    identity_of,
     parse_share,
 )
 from hotset.pipeline.stages.bound import bound
@@ -46,26 +53,21 @@ from hotset.schemas.manifest import Manifest
 from hotset.schemas.storage import PathLike
 
 
-class _Default(str):
-    """A default that can be told from the same text, given."""
-
-
-_CRITEO = _Default("criteo")
-
-
 def run_stages(
     build: Build,
     inputs: list[InputFile],
-    parent: Vocabulary | None,
+    reading: Reading,
+    old: FinishedDataset | None,
     policy: Policy,
     settings: DatasetSettings,
     max_bad_share: Fraction | None,
 ) -> Manifest:
-    log = parse(build, inputs, settings, training=True)
+    tail = Fraction(0 if settings.is_scattered else settings.holdout)
+    log = parse(build, inputs, reading, training=True, holdout=tail, earlier_inputs=old.manifest.inputs if old else ())
     screen(build, log, max_bad_share)
     log = gauge(build, log)
     log = hold_out(build, log, settings)
-    known = index(build, parent, settings.schema) if parent else None
+    known = index(build, old.vocabulary, settings.schema) if old else None
     histograms = count(build, log, settings.min_count, known)
     histograms = _limit_tables(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
@@ -102,7 +104,7 @@ def preprocess(
     inputs: Paths,
     out: PathLike,
     *,
-    schema: PathLike = _CRITEO,
+    schema: PathLike | None = None,
     extends: PathLike | None = None,
     hot_budget: str | int | None = None,
     target_hot_share: float | None = None,
@@ -135,7 +137,9 @@ def preprocess(
     if holdout_by != "tail" and (own_files or held_out is not None):
         raise SettingsError("--holdout-by picks a share of the input to hold out. Give it, or held-out files.")
     old = None if extends is None else open_finished(extends, out)
-    log_schema = old.settings.schema if old and schema is _CRITEO else LogSchema.load(schema)
+    log_schema = (
+        old.settings.schema if old and schema is None else LogSchema.load("criteo" if schema is None else schema)
+    )
     if old:
         check_same_schema(log_schema, old)
     settings = DatasetSettings(
@@ -151,7 +155,9 @@ def preprocess(
         on_bad_row=on_bad_row,
         pad_short_rows=pad_short_rows,
         seed=seed,
+        reading_version=READING_VERSION,
     )
+    reading = reading_of(settings, old)
     policy = policies.named(selection)
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
@@ -160,24 +166,23 @@ def preprocess(
     )
     facts = ["preprocess", settings, [(file.part, file.stamp) for file in found]]
     reads = [file.location for file in found]
-    parent = None
     if old:
-        parent = old.vocabulary
         facts.append(old.manifest.id_space)
         reads.append(f"{old.location}/{layout.MANIFEST}")
     with start_build(
         out,
         options,
-        identity=fingerprint(*facts),
-        log_identities=log_identities(found, settings),
+        identity=identity_of(*facts),
+        settings=settings,
+        log_identities=log_identities(found, reading),
         reads=reads,
         overwrite=overwrite,
     ) as build:
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
-            screen_finished(build, found, settings.schema, ceiling)
-        manifest = build.finished or run_stages(build, found, parent, policy, settings, ceiling)
+            screen_finished(build, ceiling)
+        manifest = build.finished or run_stages(build, found, reading, old, policy, settings, ceiling)
         announce_warnings(build, manifest, settings)
         return manifest
 

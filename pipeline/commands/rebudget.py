@@ -8,7 +8,7 @@ from hotset.pipeline.data.samples import ShardSamples
 from hotset.pipeline.report.figures import coverage_of
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DatasetSettings, budget_text, fingerprint
+from hotset.pipeline.settings import DatasetSettings, budget_text, identity_of
 from hotset.pipeline.stages.choose import choose
 from hotset.pipeline.stages.copy import copy_rejected, copy_vocabulary
 from hotset.pipeline.stages.publish import publish
@@ -68,7 +68,8 @@ def rebudget(
     with start_build(
         out,
         options,
-        identity=fingerprint("rebudget", old.manifest, settings),
+        identity=identity_of("rebudget", old.manifest, settings),
+        settings=settings,
         reads=[f"{old.location}/{layout.MANIFEST}"],
         overwrite=overwrite,
     ) as build:

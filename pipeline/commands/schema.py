@@ -1,8 +1,8 @@
 """`hotset schema`: a draft schema from a log's first rows."""
 
-from hotset.pipeline.drafts.draft import draft
-from hotset.pipeline.drafts.peek import peek
-from hotset.pipeline.logs.files import Paths
+from hotset.pipeline.inputs.files import Paths
+from hotset.pipeline.tools.drafts.draft import draft
+from hotset.pipeline.tools.drafts.peek import peek
 
 
 def schema(inputs: Paths, *, label: str | None = None) -> str:

@@ -2,23 +2,24 @@
 
 from fractions import Fraction
 
-from hotset.pipeline import policies
-from hotset.pipeline.data.events import SequenceSettings
-from hotset.pipeline.data.sample_folder import SCHEMA, Sequences, sample_folder
-from hotset.pipeline.logs import files, sidecars
-from hotset.pipeline.logs.files import InputFile, Paths
+from hotset.pipeline.events.folder import SCHEMA, Sequences, sample_folder
+from hotset.pipeline.events.histories import write_histories
+from hotset.pipeline.events.negatives import Negatives, draw_negatives
+from hotset.pipeline.events.settings import SequenceSettings
+from hotset.pipeline.events.survey import survey
+from hotset.pipeline.events.timelines import group
+from hotset.pipeline.inputs import files, sidecars
+from hotset.pipeline.inputs.files import InputFile, Paths
+from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DEFAULT_BUDGET, DatasetSettings, bad_share_ceiling, fingerprint
-from hotset.pipeline.stages.group import group
-from hotset.pipeline.stages.histories import write_histories
+from hotset.pipeline.settings import DEFAULT_HOLDOUT, bad_share_ceiling, check_choice, identity_of, parse_share
 from hotset.pipeline.stages.parse import log_identities, parse
 from hotset.pipeline.stages.rejected import write_rejected
 from hotset.pipeline.stages.screen import screen, screen_finished
-from hotset.pipeline.stages.shuffle import shuffle
 from hotset.schemas import storage
-from hotset.schemas.errors import SettingsError
+from hotset.schemas.errors import InputError, SettingsError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.writing import Comments, schema_text
 
@@ -28,22 +29,52 @@ _ABOUT = "Samples that `hotset sequences` made. The label is 1 where the target 
 def run_stages(
     build: Build,
     inputs: list[InputFile],
-    reading: DatasetSettings,
+    reading: Reading,
     settings: SequenceSettings,
     max_bad_share: Fraction | None,
 ) -> Sequences:
     log = parse(build, inputs, reading, training=False)
     screen(build, log, max_bad_share)
     users = group(build, log, settings)
-    twins = shuffle(build, users)
+    holdout, item_columns = survey(build, users)
+    negatives = draw_negatives(build, users, holdout, item_columns)
+    _screen_pairs(build, negatives, item_columns, settings)
 
     build.claim()
     write_rejected(build, log)
-    sizes = write_histories(build, users, twins)
+    sizes = write_histories(build, users, negatives)
     storage.write(f"{build.dataset}/{SCHEMA}", schema_text(settings.sample_schema, Comments(above=[_ABOUT])).encode())
+    made = Sequences(
+        samples={split: 2 * pairs for split, pairs in negatives.pairs.items()},
+        files=sizes,
+        inputs=log.inputs,
+        fingerprint=build.identity,
+        left_out=negatives.left_out,
+        item_columns=tuple(item_columns),
+    )
+    return build.publish(made)
 
-    samples = {split: 2 * count if twins.decks[split] else 0 for split, count in twins.true_samples.items()}
-    return build.publish(Sequences(samples=samples, files=sizes, inputs=log.inputs, fingerprint=build.identity))
+
+def _screen_pairs(build: Build, negatives: Negatives, item_columns: list[str], settings: SequenceSettings) -> None:
+    if not negatives.pairs["train"]:
+        found = negatives.left_out["train"]
+        raise InputError(
+            f"The events give {'no target' if not found else 'only targets of one item'} to train on. An event is a "
+            f"target if its user has earlier ones, and the last are held out. Are --user {settings.user}, --item "
+            f"{settings.item} and --time {settings.time} the right columns?"
+        )
+    if staying := [name for name in settings.candidates if name not in item_columns]:
+        build.progress.note(
+            f"A negative sample has another {', '.join(item_columns)}, and the same {', '.join(staying)}."
+        )
+    for split, count in negatives.left_out.items():
+        if count:
+            build.progress.warn(
+                f"Warning: {count:,} of the {count + negatives.pairs[split]:,} targets of the {split} split are left "
+                "out. Their item is more than half of the split, so there are too few others for their negatives."
+            )
+        elif not negatives.pairs[split] and settings.holdout != "0":
+            build.progress.warn(f"Warning: the {split} split is empty, as there are too few targets, or times.")
 
 
 def sequences(
@@ -55,6 +86,8 @@ def sequences(
     item: str = "item",
     time: str = "time",
     length: int = 20,
+    holdout: float | Fraction | str | None = None,
+    holdout_by: str = "time",
     seed: int = 0,
     on_bad_row: str = "error",
     max_bad_share: float | str | None = None,
@@ -70,19 +103,33 @@ def sequences(
 
     The arguments are the options of `hotset sequences`. docs/sequences.md has the rules.
     """
+    share = parse_share(DEFAULT_HOLDOUT if holdout is None else holdout)
+    if share is None or not 0 <= share < 1:
+        raise SettingsError(f"--holdout {holdout}: a share is at least 0 and below 1.")
+    if holdout is not None and holdout_by == "user":
+        raise SettingsError("--holdout-by user holds out each user's last two targets, and takes no --holdout.")
+    check_choice("--on-bad-row", on_bad_row, ("error", "skip"))
     settings = SequenceSettings(
-        schema=LogSchema.load(schema, labelled=False), user=user, item=item, time=time, length=length, seed=seed
+        schema=LogSchema.load(schema, labelled=False),
+        user=user,
+        item=item,
+        time=time,
+        length=length,
+        holdout=str(share),
+        holdout_by=holdout_by,
+        seed=seed,
     )
-    reading = _reading_settings(settings.reading_schema, on_bad_row, pad_short_rows)
+    reading = Reading(
+        schema=settings.reading_schema, skip_bad_lines=on_bad_row == "skip", pad_short_rows=pad_short_rows
+    )
     ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
     options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
-    # As `test`, the files are only read: events that came as train.csv and valid.csv are split anew, by user.
+    # As `test`, the files are only read: events that came as train.csv and valid.csv are split anew.
     found, passed_over = files.find_files(reading.schema, Progress(shown=progress).each, test=events)
-    found = _outside(found, out)
     with start_build(
         out,
         options,
-        identity=fingerprint("sequences", settings, on_bad_row, pad_short_rows, [file.stamp for file in found]),
+        identity=identity_of("sequences", settings, reading, [file.stamp for file in found]),
         log_identities=log_identities(found, reading),
         reads=[file.location for file in found],
         overwrite=overwrite,
@@ -91,32 +138,6 @@ def sequences(
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
-            screen_finished(build, found, reading.schema, ceiling)
+            screen_finished(build, ceiling)
             return Sequences.load(build.out)
         return run_stages(build, found, reading, settings, ceiling)
-
-
-def _outside(found: list[InputFile], out: storage.PathLike) -> list[InputFile]:
-    """`out` may lie in the folder of events, where a second run must not take its samples for events."""
-    inside = f"{storage.resolve(out)}/"
-    kept = [file for file in found if file.named or not storage.resolve(file.location).startswith(inside)]
-    if not kept:
-        raise SettingsError(f"--out {out} holds the events. Choose another folder.")
-    return kept
-
-
-def _reading_settings(schema: LogSchema, on_bad_row: str, pad_short_rows: bool) -> DatasetSettings:
-    """Parsing takes a dataset's settings, and looks at none of the others."""
-    return DatasetSettings(
-        schema=schema,
-        on_bad_row=on_bad_row,
-        pad_short_rows=pad_short_rows,
-        holdout="0",
-        hot_budget=DEFAULT_BUDGET,
-        target_hot_share=None,
-        embedding_dim=1,
-        selection=policies.DEFAULT,
-        min_count=1,
-        max_table_rows=None,
-        seed=0,
-    )

@@ -5,8 +5,8 @@ from typing import Any
 
 from isal import igzip
 
-from hotset.pipeline.logs.synthetic import generate
 from hotset.pipeline.settings import check_at_least
+from hotset.pipeline.tools.synthetic import generate
 from hotset.schemas import storage
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.outputs import check_outside_datasets

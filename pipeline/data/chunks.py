@@ -9,13 +9,12 @@ of its own in its table's dictionary, and bounds between the samples:
     7     5
 """
 
-import bisect
 import functools
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
@@ -23,11 +22,13 @@ from hotset.pipeline.data.bands import BandSlots, band_slots, dense_bands, table
 from hotset.pipeline.data.dictionaries import Dictionary
 from hotset.pipeline.data.kept import kept_arrays
 from hotset.pipeline.data.scatter import Scatter
-from hotset.pipeline.logs.batch import LineBatch, Passage, Rejected
+from hotset.pipeline.parse.batch import LineBatch, Passage, Rejected
 from hotset.pipeline.runtime.spill import Spill, write_spill
-from hotset.schemas import records
 from hotset.schemas.logs import TRANSFORMS, LogSchema
 from hotset.schemas.manifest import Input, Split
+
+_REJECTED_ARRAYS = ("lines", "rows", "texts", "indices", "causes")
+_in_json = json.encoder.encode_basestring_ascii
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,14 +71,24 @@ class Chunk:
             return self.samples
         return len(self.select(first_row, end_row)[2])
 
-    def rejected(self) -> Iterator[tuple[str, Rejected]]:
-        """Each with its source's name, its `line` counted in that source, and its `row` in the whole log."""
+    def rejected(self) -> list[str]:
+        """A line of JSON for each bad line: its `file`, its `line` in that, its `row`, `column`, `cause` and `text`."""
         with Spill(self.location) as spill:
-            found = json.loads(spill.read("rejected").tobytes()) if "rejected" in spill else []
-        for bad in records.restore(list[Rejected], found):
-            row = self.first_row + bad.row
-            passage = self.passages[bisect.bisect_right(self.passages, row, key=lambda each: each.first_row) - 1]
-            yield passage.source, replace(bad, line=passage.first_line + bad.line, row=row)
+            lines, rows, texts, indices, causes = (spill.read(f"rejected_{name}") for name in _REJECTED_ARRAYS)
+        rows = rows + self.first_row
+        owners = np.searchsorted([passage.first_row for passage in self.passages], rows, side="right") - 1
+        lines = lines + np.array([passage.first_line for passage in self.passages])[owners]
+        files = [json.dumps(passage.source) for passage in self.passages]
+        causes = causes.to_pylist()
+        texts = (
+            text.decode(errors="surrogateescape").rstrip("\r\n") for text in texts.view(pa.large_binary()).to_pylist()
+        )
+        return [
+            f'{{"file": {files[owner]}, "line": {line}, "row": {row}, {causes[index]}, "text": {_in_json(text)}}}\n'
+            for owner, line, row, index, text in zip(
+                owners.tolist(), lines.tolist(), rows.tolist(), indices.tolist(), texts, strict=True
+            )
+        ]
 
 
 @dataclass(frozen=True)
@@ -131,7 +142,7 @@ def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
     if batch.samples < batch.numbered_lines:
         arrays["row_numbers"] = batch.row_numbers
     if batch.rejected:
-        arrays["rejected"] = np.frombuffer(records.dumps(batch.rejected).encode(), np.uint8)
+        arrays |= _rejected_arrays(batch.rejected)
     if labelled:
         arrays["label"] = (batch.keys[batch.label_slot, : batch.samples] != 0).view(np.int8)
     if schema.slots("weight"):
@@ -161,6 +172,23 @@ def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
         clipped=tuple(clipped),
         cut_lists={schema.columns[slot].name: count for slot, count in batch.cut_lists.items()},
     )
+
+
+def _rejected_arrays(found: list[Rejected]) -> dict[str, values.Values]:
+    firsts = np.cumsum([0, *(len(each.causes) for each in found)])
+    causes = [
+        f'"column": {_in_json(cause.column) if cause.column else "null"}, "cause": {_in_json(cause.cause)}'
+        for each in found
+        for cause in each.causes
+    ]
+    arrays = [
+        np.concatenate([each.lines for each in found]),
+        np.concatenate([each.rows for each in found]),
+        pa.concat_arrays([each.texts for each in found]),
+        np.concatenate([each.cause_indices + first for each, first in zip(found, firsts, strict=False)]),
+        pa.array(causes, pa.large_string()),
+    ]
+    return {f"rejected_{name}": array for name, array in zip(_REJECTED_ARRAYS, arrays, strict=True)}
 
 
 def _add_dense_band(arrays: dict[str, values.Values], batch: LineBatch, index: int, slots: list[int]) -> list[int]:

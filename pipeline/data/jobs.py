@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hotset.pipeline.data.chunks import Chunk, save_chunk
-from hotset.pipeline.logs import parquet, text
-from hotset.pipeline.logs.batch import FatalLine, LineBatch
-from hotset.pipeline.logs.containers import Stream
-from hotset.pipeline.logs.sources import Piece
+from hotset.pipeline.inputs.containers import Stream
+from hotset.pipeline.inputs.reading import Piece, read_piece
+from hotset.pipeline.parse.batch import LineBatch
+from hotset.pipeline.parse.faults import FatalLine
+from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.runtime import tasks
 from hotset.pipeline.runtime.resources import Geometry
-from hotset.pipeline.settings import DatasetSettings, fingerprint
+from hotset.pipeline.settings import fingerprint
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Parsing:
-    settings: DatasetSettings
+    reading: Reading
     geometry: Geometry
 
 
@@ -54,14 +55,8 @@ def parse_pieces(
 
     `share_done` turns the lines so far into the task's progress. `stream` is the content of the only piece, if open.
     """
-    settings = parsing.settings
     place = job.place
-    batch = LineBatch(
-        settings.schema,
-        cells=parsing.geometry.chunk_cells,
-        heap_bytes=parsing.geometry.chunk_text_bytes,
-        skip_bad_lines=settings.on_bad_row == "skip",
-    )
+    batch = LineBatch(parsing.reading, cells=parsing.geometry.chunk_cells, heap_bytes=parsing.geometry.chunk_text_bytes)
     chunks: list[Chunk] = []
 
     def next_name() -> str:
@@ -77,7 +72,7 @@ def parse_pieces(
         batch.cursor = chunk.passages[-1].cursor
     advance(reused=True)
     try:
-        for _ in itertools.chain(_read_pieces(job, batch, settings, stream), [None]):
+        for _ in itertools.chain(_read_pieces(job, batch, stream), [None]):
             batch.end_passage()
             if batch.passages:
                 name = next_name()
@@ -93,20 +88,9 @@ def parse_pieces(
     return chunks
 
 
-def read_piece(
-    piece: Piece, batch: LineBatch, settings: DatasetSettings, stream: Stream | None = None
-) -> Iterator[None]:
-    """From `batch.cursor` on. Yields whenever the batch is full, for the caller to clear it."""
-    source = piece.source
-    assert source.form
-    if source.is_parquet:
-        return parquet.read_parquet(source.name, source.form, range(piece.start, piece.stop or 0), batch)
-    return text.read_text(piece, batch, stream, pad_short_rows=settings.pad_short_rows)
-
-
-def _read_pieces(job: Job, batch: LineBatch, settings: DatasetSettings, stream: Stream | None) -> Iterator[None]:
+def _read_pieces(job: Job, batch: LineBatch, stream: Stream | None) -> Iterator[None]:
     for piece in job.pieces[batch.piece :]:
-        yield from read_piece(piece, batch, settings, stream)
+        yield from read_piece(piece, batch, stream)
         batch.end_passage()
         batch.piece += 1
         batch.cursor = 0

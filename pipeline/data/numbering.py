@@ -8,17 +8,17 @@ from fractions import Fraction
 
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
 from hotset.pipeline.data.jobs import Job
-from hotset.pipeline.logs.sources import Source, place
-from hotset.pipeline.settings import DatasetSettings
+from hotset.pipeline.inputs.sources import Source, place
 from hotset.schemas import layout
 from hotset.schemas.errors import InputError
+from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Input, Split
 
 
 def join_chunks(
-    sources: Sequence[Source], parsed: Sequence[tuple[Job, list[Chunk]]], settings: DatasetSettings
+    sources: Sequence[Source], parsed: Sequence[tuple[Job, list[Chunk]]], schema: LogSchema, holdout: Fraction
 ) -> ParsedLog:
-    """`parsed` is in the order of `sources`, of which the empty ones have no piece."""
+    """`parsed` is in the order of `sources`, of which the empty ones have no piece. `holdout` is the tail's share."""
     lines = {source: source.form.lines if source.form else 0 for source in sources}
     numbered = dict.fromkeys(sources, 0)
     samples = dict.fromkeys(sources, 0)
@@ -55,18 +55,20 @@ def join_chunks(
             )
         )
     if any(filtered.values()) and not any(samples.values()):
-        raise InputError(f"The schema's `where` leaves none of the {row:,} rows: {settings.schema.where}")
-    splits = _split(chunks, numbered, Fraction(0 if settings.is_scattered else settings.holdout))
+        raise InputError(f"The schema's `where` leaves none of the {row:,} rows: {schema.where}")
+    splits = _split(chunks, numbered, holdout)
     if not splits["train"].samples and any(source.file.part == "train" for source in sources):
-        _refuse_without_training(splits["train"].end_row, inputs, settings)
-    return ParsedLog(settings.schema, any(source.labelled for source in sources), tuple(chunks), splits, tuple(inputs))
+        _refuse_without_training(splits["train"].end_row, inputs, schema, holdout)
+    return ParsedLog(schema, any(source.labelled for source in sources), tuple(chunks), splits, tuple(inputs))
 
 
 def _refuse_without_samples(source: Source, chunks: Sequence[Chunk], lines: int) -> None:
     if lines:
-        own = (chunk for chunk in chunks if any(passage.source == source.name for passage in chunk.passages))
-        first = next(bad for chunk in own for name, bad in chunk.rejected() if name == source.name)
-        where = place(first.line, first.column, is_parquet=source.is_parquet)
+        passage = next(
+            each for chunk in chunks for each in chunk.passages if each.source == source.name and each.faults
+        )
+        first = passage.faults[0]
+        where = place(passage.first_line + first.line, first.column, is_parquet=source.is_parquet)
         raise InputError(f"{source.name}: every row is bad. The first is {where}: {first.cause}.")
     # Spark writes empty parts, but any other empty file is more likely a download that failed.
     if source.file.named or not source.name.rsplit("/", 1)[-1].startswith("part-"):
@@ -90,10 +92,8 @@ def _split(chunks: Sequence[Chunk], numbered: dict[Source, int], holdout: Fracti
     }
 
 
-def _refuse_without_training(train_end: int, inputs: Sequence[Input], settings: DatasetSettings) -> None:
+def _refuse_without_training(train_end: int, inputs: Sequence[Input], schema: LogSchema, holdout: Fraction) -> None:
     if any(source.filtered and source.first_row < train_end for source in inputs):
-        raise InputError(
-            f"The schema's `where` leaves none of the training split's {train_end:,} rows: {settings.schema.where}"
-        )
+        raise InputError(f"The schema's `where` leaves none of the training split's {train_end:,} rows: {schema.where}")
     lines = sum(source.rows for source in inputs)
-    raise InputError(f"--holdout {settings.holdout} leaves none of the {lines:,} rows to train on.")
+    raise InputError(f"--holdout {holdout} leaves none of the {lines:,} rows to train on.")

@@ -8,9 +8,11 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hotset.pipeline import values
-from hotset.pipeline.logs.arrays import text_keys
+from hotset.pipeline.parse import fields
+from hotset.pipeline.parse.columns import text_keys
 from hotset.schemas import layout, shards, storage
 from hotset.schemas.digests import stable_text
 from hotset.schemas.errors import DatasetError
@@ -22,7 +24,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """`samples` is the number that it was counted on."""
+    """`samples` is the number that it was counted on. One that `is_earlier` was made by hotset 0.2 or before."""
 
     dataset: str
     tables: tuple[str, ...]
@@ -30,6 +32,7 @@ class Vocabulary:
     id_space: str
     samples: int
     parent_id_space: str | None
+    is_earlier: bool = False
 
     @classmethod
     def of(cls, manifest: Manifest, dataset: str) -> "Vocabulary":
@@ -41,6 +44,7 @@ class Vocabulary:
             manifest.id_space,
             manifest.vocabulary_samples,
             manifest.parent_id_space,
+            is_earlier="reading_version" not in manifest.settings,
         )
 
     @property
@@ -74,6 +78,9 @@ class Vocabulary:
     def raw(self, part: VocabularyPart, table: LogColumn) -> values.Values:
         """A part's values as a log's parser gives them, without the reserved rows: the inverse of `values.spell`."""
         texts = self.read(part, "value")[0][reserved_rows(part) :]
+        if table.type == "string" and self.is_earlier:
+            texts = pc.replace_substring_regex(texts, fields.ODD_ZERO, "0")
+            return pc.replace_substring_regex(texts, fields.WHOLE_FLOAT, r"\1")
         if table.type == "string":
             return texts
         if table.type == "integer":

@@ -72,8 +72,6 @@ def losses(manifest: Manifest) -> list[str]:
         for table, names in columns_of.items()
         if len(names) > 1
     ]
-    if manifest.weight_column:
-        notes.append(f"This format has no weights: {manifest.weight_column} is dropped, and all samples count alike.")
     if manifest.kept_columns:
         notes.append(f"This format has no kept columns. Dropped: {', '.join(manifest.kept_columns)}.")
     return notes

@@ -5,15 +5,15 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from hotset.pipeline import jit
-from hotset.pipeline.runtime import output, receipts, resources
+from hotset.pipeline.runtime import output, receipts, recheck, resources
 from hotset.pipeline.runtime.output import Product
 from hotset.pipeline.runtime.resources import Geometry, Resources
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.runtime.versions import versions
-from hotset.pipeline.settings import fingerprint
+from hotset.pipeline.settings import DatasetSettings, fingerprint, is_from_earlier_version
 from hotset.pipeline.units import format_bytes
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, SettingsError, StoreError
@@ -41,12 +41,30 @@ class Build(Runner):
         self.geometry = resources.GEOMETRY
         self.finished: Manifest | None = None
         """For another product than a dataset, this is its own kind of index."""
+        self._earlier: Manifest | None = None
         self.scratch_root = _scratch_root(options, out)
         self.log_folders = [output.run_folder(self.scratch_root, log, versions()) for log in log_identities]
         self.scratch = output.run_folder(self.scratch_root, identity, log_identities, versions())
         self.dataset = output.run_folder(output.work_folder(out), self.scratch) if storage.is_local(out) else out
         self._geometry_folder = output.run_folder(self.scratch_root, "geometry")
         self._thread_bytes = (options.memory_bytes - resources.PROCESS_BYTES) // self.executor.threads
+
+    def meet(self, stored: Any, settings: DatasetSettings | None) -> None:
+        """Take the index that is at `out` as `finished`, or as one to compare with, or else refuse it."""
+        is_earlier = is_from_earlier_version(stored.fingerprint)
+        if is_earlier and self.product.outdated:
+            raise output.occupied(self.out, f"was made by an earlier version of hotset, {self.product.outdated}")
+        may_be_equal = is_earlier and settings is not None and recheck.has_settings(stored, self.out, settings)
+        if stored.fingerprint != self.identity and not may_be_equal:
+            raise output.occupied(self.out, f"already holds {self.product.noun}, from other inputs or settings")
+        output.check_whole(self.out, self.product, stored)
+        if not is_earlier or recheck.was_found_equal(stored, self.out, self.identity):
+            self.finished = stored
+            return
+        self.progress.note(f"An earlier version made {self.out}. To see if it is up to date, it is built once more.")
+        self._earlier = stored
+        if not storage.is_local(self.out):
+            self.dataset = f"{self.scratch}/dataset"
 
     def prepare(self, reads: Sequence[str]) -> None:
         parsed = [folder for folder in self.log_folders if os.path.exists(folder)]
@@ -93,10 +111,15 @@ class Build(Runner):
 
     def claim(self) -> None:
         """Call before the first write to `dataset`."""
-        if not storage.is_local(self.out):
+        if not storage.is_local(self.out) and not self._earlier:
             output.claim(self.out, self.product, self.identity)
 
     def publish(self, index: Index) -> Index:
+        if self._earlier:
+            recheck.compare(self._earlier, self.out, cast(Manifest, index), self.dataset)
+            self.progress.note(f"{self.out} is up to date.")
+            self.clean_up()
+            return cast(Index, self._earlier)
         output.seal(self.dataset, self.product, index)
         if storage.is_local(self.out):
             output.swap(self.dataset, self.out, self.product)
@@ -145,6 +168,7 @@ def start_build(
     options: Resources,
     *,
     identity: str,
+    settings: DatasetSettings | None = None,
     log_identities: Sequence[str] = (),
     reads: Sequence[str],
     overwrite: bool,
@@ -164,7 +188,8 @@ def start_build(
             output.check_replaceable(build.out)
             stack.enter_context(output.locked(output.work_folder(build.out), out))
             output.finish_swap(build.out, product)
-        build.finished = output.finished_product(build.out, product, identity, overwrite=overwrite)
+        if stored := output.stored_product(build.out, product, identity, overwrite=overwrite):
+            build.meet(stored, settings)
         if storage.is_local(build.scratch_root):
             stack.enter_context(output.locked(build.scratch_root, out))
         if build.finished:

@@ -26,6 +26,7 @@ class Product:
 
     `load` reads that file from a folder, as a record with a `fingerprint` and a `save`. `own_files` takes the record,
     and gives each file's size, or None where it may change. The growths are its needs of disk over a dataset's.
+    `outdated` says what is wrong with one of an earlier version, if none can be as this version would make it.
     """
 
     noun: str
@@ -34,6 +35,7 @@ class Product:
     own_files: Callable[[Any], dict[str, int | None]]
     growth: float = 1
     scratch_growth: float = 1
+    outdated: str | None = None
 
 
 def _dataset_files(manifest: Manifest) -> dict[str, int | None]:
@@ -67,8 +69,8 @@ def locked(folder: str, what: str) -> Iterator[None]:
                 path.parent.rmdir()
 
 
-def finished_product(out: str, product: Product, identity: str, *, overwrite: bool) -> Any:
-    """The index at `out` if it is of the one asked for, None if that may be built there, or else an error."""
+def stored_product(out: str, product: Product, identity: str, *, overwrite: bool) -> Any:
+    """The index at `out`, None if `identity` may be built there, or else an error."""
     if overwrite and not storage.is_local(out):
         raise SettingsError(
             f"--overwrite is refused for {out}: an object store cannot swap datasets. Choose a new --out."
@@ -77,16 +79,17 @@ def finished_product(out: str, product: Product, identity: str, *, overwrite: bo
         _check_vacant(out, product, identity)
         return None
     index = product.load(out)
-    if overwrite:
-        return None
-    way_out = "Add --overwrite to replace it, or choose" if storage.is_local(out) else "Choose"
-    if index.fingerprint != identity:
-        raise DatasetError(
-            f"{out} already holds {product.noun}, from other inputs or settings. {way_out} another --out."
-        )
+    return None if overwrite else index
+
+
+def check_whole(out: str, product: Product, index: Any) -> None:
     if fault := _first_fault(out, product, index):
-        raise DatasetError(f"{out} is damaged: {fault}. {way_out} another --out.")
-    return index
+        raise occupied(out, f"is damaged: {fault}")
+
+
+def occupied(out: str, why: str) -> DatasetError:
+    way_out = "Add --overwrite to replace it, or choose" if storage.is_local(out) else "Choose"
+    return DatasetError(f"{out} {why}. {way_out} another --out.")
 
 
 def check_replaceable(out: str) -> None:
@@ -175,17 +178,17 @@ def _first_fault(folder: str, product: Product, index: Any) -> str | None:
 
 def _check_vacant(out: str, product: Product, identity: str) -> None:
     if storage.is_local(out):
-        occupied = os.path.exists(out) and (not os.path.isdir(out) or bool(os.listdir(out)))
+        is_taken = os.path.exists(out) and (not os.path.isdir(out) or bool(os.listdir(out)))
     elif storage.exists(f"{out}/{_CLAIM}"):
         if storage.read(f"{out}/{_CLAIM}") != identity.encode():
             raise DatasetError(
                 f"{out} is claimed by a run with other inputs or settings. Finish that run, delete what is "
                 "there, or choose another --out."
             )
-        occupied = False
+        is_taken = False
     else:
-        occupied = bool(storage.list_files(out))
-    if occupied:
+        is_taken = bool(storage.list_files(out))
+    if is_taken:
         raise DatasetError(
             f"{out} is not empty, and not {product.noun}, so hotset leaves it alone. Choose another --out."
         )

@@ -2,7 +2,7 @@
 
 from hotset.pipeline.data.chunks import Chunk, ParsedLog
 from hotset.pipeline.runtime.build import Build
-from hotset.schemas import layout, records, storage
+from hotset.schemas import layout, storage
 
 
 def write_rejected(build: Build, log: ParsedLog) -> None:
@@ -13,7 +13,5 @@ def write_rejected(build: Build, log: ParsedLog) -> None:
 def _write_lines(dataset: str, chunks: list[Chunk]) -> bool:
     with storage.open_write(f"{dataset}/{layout.REJECTED}") as file:
         for chunk in chunks:
-            file.writelines(
-                f"{records.dumps({'file': name, **vars(bad)})}\n".encode() for name, bad in chunk.rejected()
-            )
+            file.write("".join(chunk.rejected()).encode())
     return True

@@ -6,25 +6,23 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from hotset.pipeline.data.chunks import ParsedLog
-from hotset.pipeline.logs.batch import Passage
-from hotset.pipeline.logs.files import InputFile
-from hotset.pipeline.logs.form import FROM_FOLDERS
-from hotset.pipeline.logs.sources import place
-from hotset.pipeline.logs.wanted import Wanted
+from hotset.pipeline.inputs.sources import place
+from hotset.pipeline.parse.batch import Passage
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.units import format_share
 from hotset.schemas import layout
-from hotset.schemas.errors import DatasetError, InputError
-from hotset.schemas.logs import LogSchema
+from hotset.schemas.errors import InputError
 from hotset.schemas.manifest import Input
 
 _WARNING_SHARE = Fraction(1, 100)
+_KEYS_WARNED_OF = 5
 _MANY_LINES = 100
 """One log among others is warned of only if it loses this many."""
 
 
 def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None:
     by_input = {name: list(own) for name, own in itertools.groupby(log.passages, lambda passage: passage.source)}
+    _check_keys(build, log, by_input)
     if log.labelled:
         label = log.schema.columns[log.schema.slots("label")[0]].name
         for name, passages in by_input.items():
@@ -44,22 +42,37 @@ def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None
         build.progress.warn(f"Warning: {_loss([worst])} of {worst.path} are bad, and were set aside. {cause}")
 
 
-def screen_finished(
-    build: Build, files: Sequence[InputFile], schema: LogSchema, max_bad_share: Fraction | None
-) -> None:
-    """What the fingerprint of a dataset that is up to date does not cover: the ceiling, and its inputs' paths."""
+def screen_finished(build: Build, max_bad_share: Fraction | None) -> None:
+    """The ceiling is no part of a fingerprint, so it holds for a result that is up to date too."""
     assert build.finished
     inputs = build.finished.inputs
     if max_bad_share is not None and _bad_share(inputs) > max_bad_share:
         raise InputError(f"{_over_the_ceiling(inputs, max_bad_share)} See {build.out}/{layout.REJECTED}")
-    if any(FROM_FOLDERS in source.form for source in inputs):
-        before = (Wanted(schema, name).in_folders for name in dict.fromkeys(i.path.split("::")[0] for i in inputs))
-        now = (Wanted(schema, file.location).in_folders for file in files)
-        if not all(values in now for values in before):  # in order, though a file may have been passed over
-            raise DatasetError(
-                f"{build.out} was made from the same files in folders of other names, and so with other values. "
-                "Add --overwrite to replace it, or choose another --out."
+
+
+def _check_keys(build: Build, log: ParsedLog, by_input: dict[str, list[Passage]]) -> None:
+    """In JSON Lines, a misspelt or renamed key would otherwise be a column of missing values."""
+    lacking = collections.defaultdict(list)
+    for name, passages in by_input.items():
+        lookalikes = [each for passage in passages for each in passage.lookalikes]
+        others = {(each.slot, each.key) for each in lookalikes if each.beside}
+        if found := next((each for each in lookalikes if each.stead and (each.slot, each.key) not in others), None):
+            column = log.schema.columns[found.slot].name
+            raise InputError(
+                f"{name} has the key {found.key[:40]!r} on lines without {column}, which it resembles. If it is that "
+                'column, list it in its `aliases`. If not, give it a column with the role "ignore".'
             )
+        for slot in set.intersection(*(set(passage.absent) for passage in passages)):
+            lacking[slot].append(name)
+    columns = log.schema.columns
+    spared = () if log.labelled else ("weight", "keep")
+    for slot in [slot for slot in sorted(lacking) if columns[slot].role not in spared][:_KEYS_WARNED_OF]:
+        first, *rest = lacking[slot]
+        more = f" and {len(rest):,} more" if rest else ""
+        build.progress.warn(
+            f"Warning: no line of {first}{more} has the key {columns[slot].name}, so its values are missing. If the "
+            "log spells it otherwise, list that in the column's `aliases`."
+        )
 
 
 def _refuse_one_label(log: ParsedLog, passages: Sequence[Passage], name: str) -> None:

@@ -9,13 +9,14 @@ from hotset.schemas import layout
 
 
 def invented_events(users=60, seed=0):
-    """In no order, with many tied times. Users have 1 to 30 events, and every event has an item of its own."""
+    """In no order, with many tied times. Users have 1 to 30 events, and an item has one category, or none."""
     draw = random.Random(seed)
     owners = [user for user in range(users) for _ in range(user + 1 if user < 4 else draw.randint(1, 30))]
     draw.shuffle(owners)
+    items = [int(200 * draw.random() ** 2) for _ in owners]
     return [
-        {"user": user - 5, "item": item, "category": draw.choice([None, 0, 1, 2, 3]), "time": draw.randint(0, 12)}
-        for item, user in enumerate(owners)
+        {"user": user - 5, "item": item, "category": item % 5 or None, "time": draw.randint(0, 40)}
+        for item, user in zip(items, owners, strict=True)
     ]
 
 
@@ -28,17 +29,26 @@ def write_taobao(path, events):
     return path
 
 
-def true_samples(events, length, travelling=("item", "category")):
+def true_samples(events, length, listed=("item", "category"), by="time"):
     """By split. Python's sort is stable, so ties keep the order of the log."""
     by_user = collections.defaultdict(list)
     for event in sorted(events, key=lambda event: event["time"]):
         by_user[event["user"]].append(event)
-    samples = {split: [] for split in layout.SPLITS}
+    targets = []
     for own in by_user.values():
-        for place in range(1, len(own)):
-            split = {1: "test", 2: "validation"}.get(len(own) - place, "train")
-            histories = {f"{name}_history": [e[name] for e in own[:place][-length:]] for name in travelling}
-            samples[split].append({"label": 1, **own[place], **histories})
+        for place, event in enumerate(own):
+            if earlier := [other for other in own if other["time"] < event["time"]]:
+                histories = {f"{name}_history": [other[name] for other in earlier[-length:]] for name in listed}
+                targets.append((len(own) - place, {"label": 1, **event, **histories}))
+
+    times = sorted(sample["time"] for _, sample in targets)
+    held = round(len(times) / 7)
+    wanted = (len(times) - held, len(times) - held + held // 2)
+    starts = [min(sorted(set(times)), key=lambda time: abs(times.index(time) - before)) for before in wanted]
+    samples = {split: [] for split in layout.SPLITS}
+    for from_the_end, sample in targets:
+        index = sum(sample["time"] >= start for start in starts) if by == "time" else max(3 - from_the_end, 0)
+        samples[layout.SPLITS[index]].append(sample)
     return samples
 
 
@@ -48,6 +58,6 @@ def read_samples(folder, split):
 
 def shrink_partitions(monkeypatch):
     """Several partitions, decks and row groups from a thousand events."""
-    monkeypatch.setattr("hotset.pipeline.stages.group.PARTITION_BYTES", 8_000)
-    monkeypatch.setattr("hotset.pipeline.stages.shuffle.DECK_BYTES", 6_000)
-    monkeypatch.setattr("hotset.pipeline.stages.histories.ROW_GROUP_BYTES", 10_000)
+    monkeypatch.setattr("hotset.pipeline.events.timelines.PARTITION_BYTES", 8_000)
+    monkeypatch.setattr("hotset.pipeline.events.negatives.DECK_BYTES", 6_000)
+    monkeypatch.setattr("hotset.pipeline.events.histories.ROW_GROUP_BYTES", 10_000)

@@ -9,7 +9,7 @@ GEOMETRY = Geometry(
 
 def shrink_tasks(monkeypatch):
     monkeypatch.setattr("hotset.pipeline.runtime.resources.GEOMETRY", GEOMETRY)
-    monkeypatch.setattr("hotset.pipeline.logs.text.BLOCK_BYTES", 7_000)
+    monkeypatch.setattr("hotset.pipeline.inputs.reading.BLOCK_BYTES", 7_000)
 
 
 def shrink_files(monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from hotset.pipeline import values
-from hotset.pipeline.logs.kernels import MISSING
+from hotset.pipeline.parse.kernels import MISSING
 
 
 @pytest.mark.parametrize("size", [0, 1, 300_000])

@@ -135,7 +135,7 @@ def test_times_of_several_types_in_one_batch(tmp_path):
     hour = {"name": "hour", "role": "dense", "transform": "none", "sql": "EXTRACT(HOUR FROM time)"}
     schema = write_schema(tmp_path / "schema.toml", [{"name": "y", "role": "label"}, SHOP[1], time, hour])
     preprocess(
-        write_log(tmp_path / "log", [{"y": 1, "item": 5, "time": 0}]), tmp_path / "out", schema=schema, holdout=0
+        write_log(tmp_path / "log", [{"y": 1, "item": 5, "time": 10**9}]), tmp_path / "out", schema=schema, holdout=0
     )
     noon = datetime.datetime(2024, 3, 1, 12)
     times = [noon.date(), noon, 1709294400, "2024-03-01T14:00+02:00", pd.Timestamp(noon, tz="Asia/Tokyo"), pd.NaT]

@@ -168,8 +168,13 @@ def test_an_export_says_what_it_cannot_hold(format, tmp_path):
 
     others = [{"name": "w", "role": "weight"}, {"name": "note", "role": "keep", "type": "string"}]
     columns = [LABEL, ITEM, ITEM | {"name": "last"}, *others]
-    rows = make(tmp_path, columns, random_samples(columns, 30, seed=0)).tables[0].num_embeddings
+    make(tmp_path, columns, random_samples(columns, 30, seed=0))
+    with pytest.raises(DatasetError, match=f"has the weights w, and the {format} format has no place for them"):
+        export(tmp_path / "out", tmp_path / "never", format=format)
+
+    columns.remove(others[0])
+    rows = make(tmp_path, columns, random_samples(columns, 30, seed=0), overwrite=True).tables[0].num_embeddings
     notes = "\n".join(export(tmp_path / "out", tmp_path / "files", format=format))
-    assert all(text in notes for text in ("item, last share the table item", "w is dropped", "Dropped: note"))
+    assert all(text in notes for text in ("item, last share the table item", "Dropped: note"))
     if format == "torchrec":
         assert (tmp_path / "files/num_embeddings_per_feature.txt").read_text() == f"{rows},{rows}\n"

@@ -94,7 +94,13 @@ GUESSES = {
     "member": (lambda n: ["True", "False"][n % 2], {"role": "categorical", "type": "integer"}),
     "seen": (lambda n: f"2024-03-01T09:{n % 60:02d}:00+02:00", {"role": "keep", "type": "timestamp"}),
     "stamp": (lambda n: str(1_511_000_000 + n), {"role": "keep", "type": "timestamp"}),
-    "time_ms": (lambda n: str(1_511_000_000_000 + n), {"role": "keep", "type": "integer"}),
+    "time_ms": (lambda n: str(1_511_000_000_000 + n), {"role": "keep", "type": "timestamp"}),
+    "dt": (lambda n: str(2024030100 + n % 24), {"type": "timestamp", "format": "%Y%m%d%H"}),
+    "os": (lambda n: str(n * n % 61 // (n % 7 + 1)), {"role": "categorical", "type": "integer"}),
+    "price_code": (lambda n: str(n % 5 * 100), {"role": "categorical", "type": "integer"}),
+    "app_version": (lambda n: f"4.{n % 12}", {"role": "categorical", "type": "string"}),
+    "balance": (lambda n: str(n * 37.5 * (-1 if n % 50 == 0 else 1)), {"transform": "signed_log1p"}),
+    "item_tags": (lambda n: str(list(range(n % 3))), {"type": "integer", "max_length": 2, "table": None}),
     "since": (lambda n: f"{n % 28 + 1}/03/2024", {"type": "timestamp", "format": "%d/%m/%Y"}),
     "until": (lambda n: f"0{n % 9 + 1}/03/2024", {"role": "keep", "type": "string"}),
     "request": (lambda n: f"req-{n}", {"role": "keep", "type": "string"}),
@@ -212,6 +218,30 @@ def test_no_label_is_picked_among_several(path):
         drafted(path, label="sold")
 
 
+def test_likely_labels_come_first_in_the_hint(path):
+    names = [*(f"flag_{letter}" for letter in "abcdefghij"), "did_install", "item"]
+    draft = drafted(path, text_of([names, ["1"] * 11 + ["hat"], ["0"] * 11 + ["mug"]]))
+    assert "If it is did_install or flag_a or" in draft
+
+
+def test_lists_share_no_table_by_an_accident_of_names(path):
+    draft = drafted(path, "1\tu1\tred,big\n0\tu2\tred\n0\tu1\tbig,tall\n", label="column_1")
+    assert columns_of(draft)["column_3"].keys() >= {"max_length"}
+    assert "table" not in columns_of(draft)["column_3"]
+
+
+def test_the_suggested_rule_sees_no_space_after_a_delimiter(path):
+    draft = drafted(path, "".join(f"{20 + n}, {'below' if n % 5 else 'high'}\n" for n in range(20)), label="column_2")
+    run(draft.replace('# { name = "label"', '{ name = "label"'), path)
+    assert pq.read_table(path.parent / "dataset/train")["label"].to_pylist() == [1, 0, 0, 0, 0] * 4
+
+
+def test_keys_that_are_data_are_left_out(path):
+    draft = drafted(path, "".join(json.dumps({"y": n % 2, "item": "a", f"f{n}": 1}) + "\n" for n in range(5000)))
+    assert list(columns_of(draft)) == ["y", "item"]
+    assert "Left out: 5,000 keys" in draft
+
+
 def test_an_encoding_is_not_guessed(path):
     draft = drafted(path, "y,user,item\n1,u1,café\n0,u2,crème\n".encode("cp1252"))
     assert "encoding" not in tomllib.loads(draft)
@@ -237,8 +267,8 @@ def test_text_from_the_log_stays_text(tmp_path):
         (b"", "has no rows"),
         (b"y,item\n", "has no rows"),
         ("y,item\n1,hat\n".encode("utf-16-le"), "set `encoding`"),
-        (b'[{"a": 1},\n{"a": 2}]', "line 1: JSON Lines has one object on each line"),
-        (b'{"a": 1}\n' + b"[" * 100_000, "line 2: JSON Lines"),
+        (b'[{"a": 1},\n{"a": 2}]', "it is one JSON array"),
+        (b'{"a": 1}\n' + b"[" * 100_000, "JSON Lines, .* line 2 is none"),
         (b"y\n1\n0\n", "no column that could be categorical"),
         (gzip.compress(b"y,item\n1,hat\n" * 100)[:-10], "cut off or damaged"),
     ],

@@ -2,6 +2,7 @@ import collections
 import gzip
 import itertools
 import json
+import random
 import shlex
 
 import pyarrow.parquet as pq
@@ -9,8 +10,8 @@ import pytest
 from typer.testing import CliRunner
 
 from hotset.pipeline import cli, preprocess, sequences, verify
+from hotset.pipeline.events import histories
 from hotset.pipeline.runtime.resources import Geometry
-from hotset.pipeline.stages import histories
 from hotset.schemas import DatasetError, InputError, Manifest, SettingsError, layout
 from tests.pipeline.events import invented_events, read_samples, shrink_partitions, true_samples, write_taobao
 from tests.pipeline.runtime.test_remote import Cluster, s3  # noqa: F401
@@ -59,32 +60,36 @@ def assert_follows_the_rules(found, expected, target):
     assert counted(true, [*rest, *target]) == counted(expected, [*rest, *target])
     assert counted(false, rest) == counted(expected, rest)
     assert counted(false, target) == counted(expected, target)
-    assert not counted(false, [*rest, *target]) & counted(true, [*rest, *target])
+    # Targets of one user and time may have each other's items, so only lone ones show that none has its own.
+    lone = [key for key, count in counted(true, rest).items() if count == 1]
+    items = [{repr([sample[name] for name in rest]): sample["item"] for sample in side} for side in (true, false)]
+    assert lone
+    assert all(items[0][key] != items[1][key] for key in lone)
 
 
-@pytest.mark.parametrize("length", [1, 5, 4096])
-def test_samples_equal_plain_pythons(events_log, out, length):
-    made = sequences(events_log, out, length=length)
-    for split, expected in true_samples(EVENTS, length).items():
+@pytest.mark.parametrize(("length", "by"), [(1, "time"), (5, "user"), (4096, "time")])
+def test_samples_equal_plain_pythons(events_log, out, length, by):
+    made = sequences(events_log, out, length=length, holdout_by=by)
+    for split, expected in true_samples(EVENTS, length, by=by).items():
         found = [s | {"time": int(s["time"].timestamp()) - 1_511_000_000} for s in read_samples(out, split)]
         assert_follows_the_rules(found, expected, ["item", "category"])
         assert made.samples[split] == len(found) == 2 * len(expected)
     assert list(found[0]) == ["label", "user", "item", "category", "item_history", "category_history", "time"]
 
 
-def test_no_held_out_event_is_in_an_earlier_split(events_log, out):
-    sequences(events_log, out)
-    expected = true_samples(EVENTS, 20)
-    for earlier, later in itertools.combinations(layout.SPLITS, 2):
-        held_out = {sample["item"] for sample in expected[later]}
-        used = {item for sample in read_samples(out, earlier) for item in (sample["item"], *sample["item_history"])}
-        assert held_out
-        assert used
-        assert not held_out & used
+@pytest.mark.parametrize(
+    ("holdout", "shares"), [(None, [6 / 7, 1 / 14, 1 / 14]), ("40%", [0.6, 0.2, 0.2]), (0, [1, 0, 0])]
+)
+def test_nothing_is_trained_on_the_future(events_log, out, holdout, shares):
+    made = sequences(events_log, out, holdout=holdout)
+    assert [count / sum(made.samples.values()) for count in made.samples.values()] == pytest.approx(shares, abs=0.03)
+    times = [[sample["time"] for sample in read_samples(out, split)] for split in layout.SPLITS if made.samples[split]]
+    assert all(max(earlier) < min(later) for earlier, later in itertools.pairwise(times))
 
 
-def test_targets_cross_partitions_and_the_order_hides_the_label(events_log, out):
-    sequences(events_log, out)
+def test_items_cross_partitions_and_the_order_hides_the_label(tmp_path, out):
+    events = [event | {"item": item} for item, event in enumerate(EVENTS)]
+    sequences(write_taobao(tmp_path / "events.csv", events), out)
     parts = [pq.read_table(path).to_pylist() for path in sorted((out / "train").iterdir())]
     part_of_item = {sample["item"]: n for n, part in enumerate(parts) for sample in part if sample["label"]}
     stayed = [
@@ -146,10 +151,10 @@ def test_every_kind_of_column_is_carried_and_preprocess_takes_them(tmp_path, out
             "brand": [None, "acme", "00"][event["item"] % 3],
             "price": None if event["item"] % 5 == 0 else event["item"] - 0.1,
             "time": event["time"] - 2.5,
-            "request": f"r{event['item']}" if event["item"] % 2 else None,
+            "request": f"r{number}" if number % 2 else None,
             "worth": event["item"] / 4,
         }
-        for event in EVENTS
+        for number, event in enumerate(EVENTS)
     ]
     lines = [",".join("" if value is None else str(value) for value in event.values()) for event in events]
     (tmp_path / "log.csv").write_text("\n".join(["who,item,brand,price,at,request,worth", *lines, ""]))
@@ -167,6 +172,56 @@ def test_every_kind_of_column_is_carried_and_preprocess_takes_them(tmp_path, out
     assert manifest.kept_columns == ["at", "request"]
     assert manifest.weight_column == "worth"
     assert [column.transform for column in manifest.columns if column.role == "dense"] == ["log1p"]
+
+
+ATTRIBUTES = {
+    "a user's": (lambda user, item, draw: user % 20, False),
+    "a user's, nearly always the same": (lambda user, item, draw: int(user % 50 == 0), False),
+    "the moment's": (lambda user, item, draw: draw.randrange(24), False),
+    "the item's and the user's together": (lambda user, item, draw: (user + item) % 3, False),
+    "an item's": (lambda user, item, draw: item % 7, True),
+    "an item's, but for the commonest item": (lambda user, item, draw: item % 7 if item else draw.randrange(2), True),
+    "an item's, with a few slips": (lambda user, item, draw: item % 7 if draw.random() < 0.99 else 9, True),
+    "an item's, often missing": (lambda user, item, draw: item % 7 if draw.random() < 0.6 else "", True),
+    "an item's flag": (lambda user, item, draw: 1 if item % 3 else "", True),
+}
+
+
+@pytest.mark.parametrize("comes_back", [False, True])
+def test_only_what_describes_the_item_goes_with_it(comes_back, tmp_path, out, monkeypatch):
+    """A user who `comes_back` to items that no other has makes each of the user's values look like theirs."""
+    monkeypatch.setattr("hotset.pipeline.events.timelines.PARTITION_BYTES", 100_000)
+    draw = random.Random(0)
+    events = [(user, int(300 * draw.random() ** 3), time) for user in range(300) for time in range(8)]
+    events = [(user, user * 2 + time % 2, time) for user, _, time in events] if comes_back else events
+    lines = [[*event, *(value(*event[:2], draw) for value, _ in ATTRIBUTES.values())] for event in events]
+    (tmp_path / "log.csv").write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+    columns = [ITEM.replace("item", f"c{n}") for n in range(len(ATTRIBUTES))]
+    made = sequences(tmp_path / "log.csv", out, schema=schema_of(tmp_path, USER, ITEM, TIME, *columns), length=1)
+    going = [f"c{n}" for n, (_, goes) in enumerate(ATTRIBUTES.values()) if goes and not comes_back]
+    assert list(made.item_columns) == ["item", *going]
+    for sample in read_samples(out, "train"):
+        assert sample["c0"] == sample["user"] % 20
+        assert comes_back or sample["c4"] == sample["item"] % 7
+
+
+def test_the_real_taobao_category_goes_with_its_item(samples, out, monkeypatch):
+    monkeypatch.undo()
+    made = sequences(samples / "taobao_84k.csv.gz", out, holdout_by="user", length=1)
+    assert (made.item_columns, made.samples["test"], sum(made.left_out.values())) == (("item", "category"), 1630, 0)
+
+
+@pytest.mark.parametrize("common", [40, 50, 80])
+def test_a_negative_is_never_the_true_item(common, tmp_path, out, capsys, monkeypatch):
+    monkeypatch.undo()
+    events = [{"user": n, "item": 999, "category": 1, "time": 0} for n in range(100)]
+    events += [{"user": n, "item": max(n - common + 1, 0), "category": 1, "time": 1} for n in range(100)]
+    made = sequences(write_taobao(tmp_path / "log.csv", events), out, holdout=0)
+    true, false = ({s["user"]: s["item"] for s in read_samples(out, "train") if s["label"] == y} for y in (1, 0))
+    assert made.left_out["train"] == 100 - len(true) == max(2 * common - 100, 0)
+    assert all(true[user] != false[user] for user in true)
+    assert sorted(true.values()) == sorted(false.values())
+    assert ("60 of the 100 targets of the train split are left out" in capsys.readouterr().err) == (common == 80)
 
 
 def test_rules_filter_and_compute_the_events_first(tmp_path, out):
@@ -211,29 +266,35 @@ def timelines(tmp_path, *counts):
 
 
 def test_a_split_with_one_target_is_left_out_with_a_warning(tmp_path, out, capsys):
-    made = sequences(timelines(tmp_path, 1, 2, 6), out)
+    made = sequences(timelines(tmp_path, 1, 2, 6), out, holdout_by="user")
     assert made.samples == {"train": 6, "validation": 0, "test": 4}
-    assert "the validation split is left empty" in capsys.readouterr().err
+    assert "1 of the 1 targets of the validation split are left out" in capsys.readouterr().err
     assert "--validation" not in made.preprocess_command("x")
-    assert "--holdout 0" in sequences(timelines(tmp_path, 6), out, overwrite=True).preprocess_command("x")
+    assert "--holdout 0" in sequences(timelines(tmp_path, 6), out, holdout=0, overwrite=True).preprocess_command("x")
 
 
 @pytest.mark.parametrize("counts", [(1,), (1, 2, 3, 3), (4, 3)])
 def test_too_few_events_to_train_on_are_refused(tmp_path, out, counts):
-    with pytest.raises(InputError, match=r"target to train on.*four or more"):
-        sequences(timelines(tmp_path, *counts), out)
+    with pytest.raises(InputError, match=r"to train on.*Are --user user, --item item and --time time the right"):
+        sequences(timelines(tmp_path, *counts), out, holdout_by="user")
     assert not out.exists()
 
 
+def test_targets_of_one_time_cannot_be_split_by_it(tmp_path, out):
+    events = [{"user": n % 9, "item": n, "category": 1, "time": int(n > 8)} for n in range(40)]
+    with pytest.raises(InputError, match=r"All 31 targets have the same time.*--holdout-by user"):
+        sequences(write_taobao(tmp_path / "log.csv", events), out)
+
+
 def test_a_user_who_does_not_fit_in_memory_is_named(tmp_path, out, monkeypatch):
-    monkeypatch.setattr("hotset.pipeline.stages.group._BYTES_PER_EVENT_BYTE", 20_000)
+    monkeypatch.setattr("hotset.pipeline.events.timelines._BYTES_PER_EVENT_BYTE", 20_000)
     log = timelines(tmp_path, 5, 5, 700, 5)
     with pytest.raises(
         SettingsError, match=r"--memory must be at least \d+MiB.*the user '2' has at least 700"
     ) as error:
         sequences(log, out, memory="800MiB")
     enough = str(error.value).split("at least ")[1].split(".")[0]
-    assert sequences(log, out, memory=enough).samples["train"] == 2 * (697 + 3 * 2)
+    assert sequences(log, out, memory=enough, holdout=0).samples["train"] == 2 * (699 + 3 * 4)
 
 
 @pytest.mark.parametrize(("line", "column"), [(",1,2,pv,1511000000", "user"), ("1,1,2,pv,", "time")])
@@ -265,6 +326,9 @@ def test_an_event_without_a_user_or_a_time_is_a_bad_row(events_log, out, tmp_pat
         ("", {"item": "time"}, "--item time needs a column with the role 'categorical'"),
         ("", {"item": "user"}, "three different columns"),
         ("", {"length": 4097}, "--length is 4,097, and the limit is 4,096"),
+        ("", {"holdout": 1}, "--holdout 1: a share is at least 0 and below 1"),
+        ("", {"holdout": 0.1, "holdout_by": "user"}, "takes no --holdout"),
+        ("", {"holdout_by": "tail"}, "--holdout-by is one of time, user"),
         ("", {"length": 0}, "--length must be a whole number of at least 1"),
         (", ".join(ITEM.replace("item", f"c{n}") for n in range(8)), {"length": 4000}, "no schema can hold .* lookups"),
     ],

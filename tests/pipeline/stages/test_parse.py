@@ -129,7 +129,7 @@ def test_nor_is_an_unlabelled_one_of_the_same_width(lines, tmp_path, spell):
 
 
 def test_an_archive_is_read_once_whatever_its_order(all_lines, tmp_path, monkeypatch, bytes_read):
-    monkeypatch.setattr("hotset.pipeline.logs.head.HEAD_BYTES", 20_000)
+    monkeypatch.setattr("hotset.pipeline.inputs.dialect.HEAD_BYTES", 20_000)
     lines = all_lines * 8
     days = {f"day_{n}": text(lines[2100 * n : 2100 * (n + 1)][:: 1 if n % 2 else -1]) for n in (3, 0, 7, 1, 2, 6, 5, 4)}
     unlabelled = text(line.partition("\t")[2] for line in all_lines)

@@ -1,10 +1,8 @@
-"""What only a whole log shows: rows set aside, a lost class, lookups all unseen, and the slow parser."""
+"""What only a whole log shows: rows set aside, a lost class, and lookups all unseen."""
 
 import contextlib
 import re
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -126,45 +124,3 @@ def test_a_held_out_file_that_is_all_unseen(tmp_path, warns):
     swapped = write(tmp_path / "test", ["1,2.5,hat,u1", "0,4.0,mug,u2"])
     with warns("unseen in 2 of 2 tables"):
         read(write(tmp_path / "log", LINES), tmp_path, test=swapped)
-
-
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("1,\xa02.5,u1,hat", "spaces around a field"),
-        ("1e0,2.5,u1,hat", "labels other than a plain 0 or 1: '1e0' in the column clicked"),
-        ("1;0,125;u1;hat", "decimal commas"),
-        ("1,+2,u1,hat", "numbers in an unusual spelling"),
-        ("1,2.5,u1", "short lines"),
-    ],
-)
-def test_the_slow_parser_is_announced_with_its_cause(line, cause, tmp_path, capsys):
-    header = "clicked;price;user;item" if ";" in line else "clicked,price,user,item"
-    read(write(tmp_path / "log", [header, *[line] * 50]), tmp_path, pad_short_rows=True, progress=True)
-    assert re.search(f"50 of 50 lines went to the slow parser.*log have {cause}", capsys.readouterr().err)
-
-
-@pytest.mark.parametrize("line", ["1, 2.5,u1,hat", "true,2.5,u1,hat", "1;2,5;u1;hat", '1,2.5,u1,"7"" hat"'])
-def test_ordinary_lines_are_not_left_to_the_slow_parser(line, tmp_path, capsys):
-    samples = read(write(tmp_path / "log", [line] * 50), tmp_path, progress=True)
-    assert [(sample["label"], sample["price"]) for sample in samples] == [(1, 2.5)] * 50
-    assert "slow parser" not in capsys.readouterr().err
-
-
-def test_slow_parquet_is_announced(tmp_path, capsys):
-    columns = {"clicked": ["1e0"] * 50, "price": [2.5] * 50, "user": ["u1"] * 50, "item": ["hat"] * 50}
-    pq.write_table(pa.table(columns), tmp_path / "log")
-    read(tmp_path / "log", tmp_path, progress=True)
-    assert re.search("50 of 50 lines went to the slow parser.* labels other", capsys.readouterr().err)
-
-
-def test_a_long_slow_log_is_announced_before_it_is_parsed(log, tmp_path, small_tasks, capsys):
-    spaced = write(tmp_path / "log", log.read_text().replace("\t", ",\xa0").splitlines()[:700])
-    preprocess(spaced, tmp_path / "out", progress=True)
-    assert re.search(r"will be slow to parse.* spaces around a field.*\nparse +done", capsys.readouterr().err, re.S)
-
-
-def test_a_few_slow_lines_are_not_announced(log, tmp_path, small_tasks, capsys):
-    (tmp_path / "log").write_text(log.read_text().replace("\n", "\n\n", 10).rstrip("\n"))
-    preprocess(tmp_path / "log", tmp_path / "out", progress=True)
-    assert "slow" not in capsys.readouterr().err.replace(str(tmp_path), "")
