@@ -13,7 +13,6 @@ from dataclasses import replace
 from hotset.pipeline.inputs.dialect import BadForm
 from hotset.pipeline.inputs.headers import INDEX_NAME, NAME_THEM, Rows
 from hotset.pipeline.parse import fields
-from hotset.pipeline.parse.faults import BadLine
 from hotset.pipeline.parse.form import DRAFT_ONE, PASSED_OVER, TRAILING, Form, some
 from hotset.pipeline.parse.names import likenesses, resembled, slots_by_name
 from hotset.pipeline.parse.wanted import Wanted
@@ -147,7 +146,7 @@ def _fit(slots: tuple[int, ...], rows: Rows, schema: LogSchema) -> int:
                 try:
                     present = fields.read_value(cell, column, None) is not None
                     score += present and (column.type != "hex" or len(cell) == column.digits)
-                except BadLine:
+                except ValueError:
                     score -= 1
     return score
 

@@ -6,8 +6,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hotset.schemas.shards import as_numpy
-
 
 def decoded(array: pa.Array) -> pa.Array:
     """Without a dictionary, runs, views or an extension type, but for UUIDs."""
@@ -43,7 +41,9 @@ def from_polars(values: pl.Series) -> pa.Array:
 
 def flags(array: pa.Array) -> NDArray[np.bool_]:
     """Arrow's booleans as NumPy's, with false for a null."""
-    return as_numpy(array.fill_null(False).cast(pa.uint8())).view(np.bool_)
+    array = array.fill_null(False) if array.null_count else array
+    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8)
+    return np.unpackbits(bits, count=array.offset + len(array), bitorder="little")[array.offset :].view(np.bool_)
 
 
 def is_list(kind: pa.DataType) -> bool:

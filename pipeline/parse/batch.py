@@ -189,10 +189,13 @@ class LineBatch:
             raise FatalLine(int(lines[0]), first.cause, first.column, skippable=True)
         distinct, firsts, indices, counts = np.unique(numbers, True, True, True)
         causes = [pending.faults.causes[number - 1] for number in distinct.tolist()]
-        for line, count, cause in sorted(zip(lines[firsts].tolist(), counts.tolist(), causes, strict=True)):
-            if cause.kind not in self.faults:
-                self.faults[cause.kind] = Fault(cause.kind, 0, line, cause.column, cause.cause)
-            self.faults[cause.kind].lines += count
+        order = firsts.argsort()
+        for index, line, count in zip(
+            order.tolist(), lines[firsts[order]].tolist(), counts[order].tolist(), strict=True
+        ):
+            if (kind := causes[index].kind) not in self.faults:
+                self.faults[kind] = Fault(kind, 0, line, causes[index].column, causes[index].cause)
+            self.faults[kind].lines += count
         texts = texts_of(bad)
         self.rejected.append(Rejected(lines, rows, texts, indices, causes))
         self._rejected_bytes += texts.nbytes + 32 * len(bad) + _BYTES_OF_A_CAUSE * len(causes)

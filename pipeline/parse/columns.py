@@ -83,8 +83,9 @@ def text_keys(
     """Fill `keys` by the kernels alone, and return how much of the heap is then used."""
     offsets, text = values.text_buffers(texts)
     starts = offsets[:-1]
-    # Arrow leaves a value's bytes in place when it is masked.
-    stops = np.where(flags(texts.is_valid()), offsets[1:], starts) if texts.null_count else offsets[1:]
+    stops = offsets[1:]
+    if texts.null_count:  # Arrow leaves a value's bytes in place when it is masked
+        stops = starts + (stops - starts) * flags(texts.is_valid())
     padded = np.concatenate([text, np.zeros(kernels.PADDING, np.uint8)])
     kind = kernels.kind_of(column)
     return kernels.parse_fields(padded, starts, stops, kind, kernels.mark_of(decimal), keys, heap, used)[1]
@@ -151,8 +152,8 @@ def _settle(
     for index, cell in enumerate(cells):
         try:
             decided[index] = batch.key_of(fields.read_value(cell, column, decimal), column)
-        except BadLine as cause:
-            causes.append(BadLine(cause.cause, cause.column, cause.kind))  # without the frames that it was raised in
+        except ValueError as error:
+            causes.append(fields.bad_field(cell, error.args[0], column))
             numbers[index] = len(causes)
     keys[doubted] = np.array(decided, np.uint64)[codes]
     numbered = np.array(numbers, np.int32)[codes]

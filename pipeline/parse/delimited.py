@@ -52,6 +52,8 @@ class DelimitedParser:
         self._spans = np.empty((2, len(form.slots), _LINES_AT_ONCE), np.int64)
         self._doubts = np.empty((_MOST_DOUBTS + self._spans[0].size, 4), np.int64)
         self._ends = np.empty(0, np.uint32)
+        self._blank = f"^(?:{'|'.join(map(_literal, [*_FILLER, self._delimiter]))})*$"
+        self._starts_blank = np.isin(np.arange(256), list((_FILLER + self._delimiter).encode()))
         named = zip(form.header, form.slots, strict=False)
         self._header_fits = all(fields.fits(name, columns[slot]) for name, slot in named if slot >= 0)
 
@@ -90,7 +92,8 @@ class DelimitedParser:
         is_cut = self._is_cut and bounds[-1] == block.size
         self._check_widths(pending, widths, is_cut)
         self._settle(pending, self._doubts[:doubts][self._doubts[:doubts, 0] < count])
-        self._check_last_ids(pending, records, widths, is_cut)
+        if is_cut or batch.reading.pad_short_rows:
+            self._check_last_ids(pending, records, widths, is_cut)
         self._find_blanks(pending, records, block.text[bounds[:-1]], widths)
         self._find_headers(pending, records)
         return pending, records, int(bounds[-1])
@@ -150,13 +153,10 @@ class DelimitedParser:
         self, pending: Pending, records: pa.Array, firsts: kernels.Bytes, widths: NDArray[np.int64]
     ) -> None:
         """A spreadsheet's `,,,` is blank too, except among rows to be scored, which must each get their result."""
-        starts_blank = np.zeros(256, np.bool_)
-        starts_blank[list((_FILLER + self._delimiter).encode())] = True
-        suspects = starts_blank[firsts]
+        suspects = self._starts_blank.take(firsts)
         if self._batch.schema.slots("label") and not self._form.labelled:
             suspects &= (widths != len(self._layout)) | (firsts == ord("\n")) | (firsts == ord("\r"))
-        pattern = f"^(?:{'|'.join(map(_literal, [*_FILLER, self._delimiter]))})*$"
-        pending.is_blank[_matching(records, np.flatnonzero(suspects), pattern)] = True
+        pending.is_blank[_matching(records, np.flatnonzero(suspects), self._blank)] = True
 
     def _find_headers(self, pending: Pending, records: pa.Array) -> None:
         """Files that were joined repeat their header. Unless it could pass for a sample, it is among the bad lines."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +13,17 @@ from hotset.schemas.shards import as_arrow, as_numpy
 Indices = NDArray[np.intp]
 
 
-class BadLine(Exception):
-    """Why a line cannot be a sample. Lines that fail in the same way have the same `kind`."""
+class BadLine(NamedTuple):
+    """Why a line cannot be a sample. A cause that quotes a value has a `pattern`, which is the same without it."""
 
-    def __init__(self, cause: str, column: str | None = None, kind: str = "") -> None:
-        self.cause = cause
-        self.column = column
-        self.kind = kind or re.sub(r"'.*'|\d[\d,]*", "", cause)
+    cause: str
+    column: str | None = None
+    pattern: str = ""
+
+    @property
+    def kind(self) -> str:
+        """The same for lines that fail in the same way."""
+        return self.pattern or re.sub(r"\d[\d,]*", "", self.cause)
 
 
 class FatalLine(Exception):

@@ -20,6 +20,7 @@ WHOLE_FLOAT = r"^(0|-?[1-9][0-9]*)\.0+$"
 ODD_ZERO = r"^(-0\.0+|0E-[0-9]+)$"
 """How floats and decimals spell whole numbers. As strings, these are the integer's digits too."""
 
+_WITH_COMMAS = 'is not a number. Save it with no thousands separators, or put `decimal = ","` in the schema'
 _PADDING = " \xa0\ufeff"
 _TRUTH_WORDS = {"false": "0", "true": "1"}
 _FLOAT32_MAX = 3.4e38
@@ -40,36 +41,30 @@ def stays_text(column: LogColumn) -> bool:
     return column.is_list or column.type in ("string", "timestamp")
 
 
-def is_missing(cell: str, column: LogColumn) -> bool:
-    """Whether a field is, in a column that does not take every string for a value."""
-    text = cell.strip(_PADDING)
-    return not text or text in column.missing or (text.isascii() and text.lower() in MISSING_WORDS)
-
-
 def read_value(cell: str, column: LogColumn, decimal: str | None = ".") -> Value:
-    """A field's value, or None where it is missing. `decimal` is the mark before a fraction, if that is known."""
-    try:
-        if column.role == "label":
-            return _label(with_point(cell.strip(_PADDING), decimal))
-        if column.type is None or cell in column.missing:
-            return None
-        if stays_text(column):
-            return _string(cell, column)
-        if is_missing(cell, column):
-            return None
-        text = cell.strip(_PADDING)
-        value = _hex(text, column.digits) if column.type == "hex" else _number(with_point(text, decimal), column)
-        if key_of(value, column) == MISSING_KEY:
-            raise ValueError('is reserved for missing values; give the column the type "string"')
-        return value
-    except ValueError as error:
-        raise bad_field(cell, str(error), column) from None
+    """A field's value, or None where it is missing. `decimal` is the mark before a fraction, if that is known.
+
+    A ValueError has the rest of a sentence about the field.
+    """
+    text = cell.strip(_PADDING)
+    if column.role == "label":
+        return _label(with_point(text, decimal))
+    if column.type is None or cell in column.missing:
+        return None
+    if stays_text(column):
+        return _string(cell, column)
+    if not text or text in column.missing or (text.isascii() and text.lower() in MISSING_WORDS):
+        return None
+    value = _hex(text, column.digits) if column.type == "hex" else _number(with_point(text, decimal), column)
+    if key_of(value, column) == MISSING_KEY:
+        raise ValueError('is reserved for missing values; give the column the type "string"')
+    return value
 
 
-def fits(cell: str, column: LogColumn, decimal: str | None = ".") -> bool:
+def fits(cell: str, column: LogColumn) -> bool:
     try:
-        read_value(cell, column, decimal)
-    except BadLine:
+        read_value(cell, column)
+    except ValueError:
         return False
     return True
 
@@ -114,8 +109,7 @@ def _number(text: str, column: LogColumn) -> int | float:
         return _integer(text)
     if not _NUMBER.fullmatch(text):
         has_commas = "," in text and _NUMBER.fullmatch(text.replace(",", ""))
-        hint = '; save the file with no thousands separators, or for decimal commas put `decimal = ","` in the schema'
-        raise ValueError(f"is not a number{hint if has_commas else ''}")
+        raise ValueError(_WITH_COMMAS if has_commas else "is not a number")
     value = float(text)
     bits, most = (32, _FLOAT32_MAX) if column.role in ("dense", "weight") else (64, sys.float_info.max)
     if abs(value) > most:

@@ -154,7 +154,7 @@ def _mark_missing(batch: LineBatch, pending: Pending, slots: Iterable[int]) -> N
             continue
         single = dataclasses.replace(entry_of(column), missing=())
         for spelling in column.missing:
-            with contextlib.suppress(BadLine):
+            with contextlib.suppress(ValueError):
                 keys[keys == batch.key_of(fields.read_value(spelling, single), single)] = kernels.MISSING
 
 

@@ -215,10 +215,10 @@ def _object(text: Bytes, at: int, tape: Tape, line: int, members: int, values: i
 
 
 @kernel
-def scan(text: Bytes, stop: int, most_lines: int, tape: Tape) -> tuple[int, int, int]:
+def scan(text: Bytes, stop: int, most_lines: int, tape: Tape) -> tuple[int, int]:
     """The lines that start from `bounds[0]` to before `stop`, up to one that is too long.
 
-    Returns the numbers of lines, members and values. Only a good line has members.
+    Returns the numbers of lines and members. Only a good line has members.
     """
     start = tape.bounds[0]
     lines = members = values = 0
@@ -242,4 +242,4 @@ def scan(text: Bytes, stop: int, most_lines: int, tape: Tape) -> tuple[int, int,
         lines += 1
         tape.bounds[lines] = start = at + 1
     tape.firsts[members] = values
-    return lines, members, values
+    return lines, members

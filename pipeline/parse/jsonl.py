@@ -39,7 +39,7 @@ class JsonParser:
         batch = self._batch
         tape = self._tape
         tape.bounds[0] = start
-        lines, members, count = scanner.scan(self._text, stop, batch.room, tape)
+        lines, members = scanner.scan(self._text, stop, batch.room, tape)
         pending = batch.pending(lines)
         states = tape.states[:lines]
         pending.is_blank = states == scanner.BLANK
@@ -52,8 +52,6 @@ class JsonParser:
         members_of = {slot: order[bounds[slot + 1] : bounds[slot + 2]] for slot in self._form.slots}
         self._note_keys(keys, slots, key_of_member, members_of, lines)
 
-        texts = _binary(tape.values.offsets[: count + 1], tape.values.text)
-        self._values = values.with_nulls(texts, tape.value_kinds[:count] != scanner.NULL)
         read_arrays(batch, pending, {slot: self._column(pending, slot, own) for slot, own in members_of.items()})
         return pending, _binary(tape.bounds[: lines + 1], self._text), int(tape.bounds[lines])
 
@@ -91,13 +89,14 @@ class JsonParser:
         self._refuse_twice(pending, members, lines, column)
 
         kinds = tape.kinds[members]
-        fitting = (scanner.STRING, scanner.ARRAY) if column.is_list else (scanner.STRING, scanner.WORD, scanner.FLOAT)
-        is_misfit = ~np.isin(kinds, fitting, kind="table")
+        is_single = kinds == scanner.STRING if column.is_list else kinds < scanner.ARRAY
+        is_array = (kinds == scanner.ARRAY) & column.is_list
+        is_misfit = ~(is_single | is_array)
         pending.faults.add_each(lines[is_misfit], kinds[is_misfit], lambda kind: _misfit(kind, column))
 
-        is_single = (kinds < scanner.ARRAY) & ~is_misfit
-        texts = self._texts(tape.firsts[members[is_single]], lines[is_single], column, pending)
-        array = _spread(texts, lines[is_single], pending.size)
+        singles = np.full(pending.size, -1)
+        singles[lines[is_single]] = tape.firsts[members[is_single]]
+        array = self._texts(singles, pending.places, column, pending)
         if slot in self._constants:
             array = pc.if_else(has_key, array, pa.scalar(self._constants[slot], array.type))
         if not column.is_list:
@@ -105,19 +104,24 @@ class JsonParser:
 
         split, faults = split_texts(self._batch, array, column)
         pending.fail(faults)
-        members, lines = members[kinds == scanner.ARRAY], lines[kinds == scanner.ARRAY]
-        lengths = tape.firsts[members + 1] - tape.firsts[members]
+        firsts, lengths = np.zeros((2, pending.size), np.int64)
+        firsts[lines[is_array]] = tape.firsts[members[is_array]]
+        lengths[lines[is_array]] = tape.firsts[members[is_array] + 1] - tape.firsts[members[is_array]]
         offsets = np.append(0, np.cumsum(lengths))
-        entries = np.repeat(tape.firsts[members] - offsets[:-1], lengths) + np.arange(offsets[-1])
-        texts = self._texts(entries, lines.repeat(lengths), column, pending)
-        lists = _spread(pa.LargeListArray.from_arrays(as_arrow(offsets), texts, LIST_OF_TEXTS), lines, pending.size)
-        return lists if split.null_count == len(split) else pc.coalesce(lists, split)
+        entries = np.repeat(firsts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        texts = self._texts(entries, pending.places.repeat(lengths), column, pending)
+        lists = pa.LargeListArray.from_arrays(as_arrow(offsets), texts, LIST_OF_TEXTS)
+        return lists if split.null_count == len(split) else pc.coalesce(split, lists)
 
     def _texts(self, indices: Indices, lines: Indices, column: LogColumn, pending: Pending) -> pa.Array:
-        """Some of the tape's values. Unless it is an amount, a number with a fraction or an exponent is a float."""
-        texts = self._values.take(as_arrow(indices))
-        is_float = self._tape.value_kinds[indices] == scanner.FLOAT
-        if not is_float.any() or column.type in ("float", None) or column.role == "dense":
+        """Some of the tape's values, or a null for -1. Unless it is an amount, a number such as 1.0 is a float."""
+        offsets, text = self._tape.values
+        kinds = self._tape.value_kinds[indices] * (indices >= 0)
+        starts = offsets[indices]
+        texts = values.gather_texts(text, starts, (offsets[indices + 1] - starts) * (kinds != scanner.NULL))
+        texts = values.with_nulls(texts.view(pa.large_binary()), kinds != scanner.NULL)
+        is_float = kinds == scanner.FLOAT
+        if column.type in ("float", None) or column.role == "dense" or not is_float.any():
             return texts
         floats = pc.if_else(is_float, texts, None).view(pa.large_string()).cast(pa.float64())
         if column.type != "timestamp":
@@ -138,14 +142,6 @@ class JsonParser:
 
 def _binary(offsets: NDArray[np.int64], text: kernels.Bytes) -> pa.Array:
     return values.texts_from(offsets, text).view(pa.large_binary())
-
-
-def _spread(array: pa.Array, lines: Indices, size: int) -> pa.Array:
-    """With each value at its line, and nulls at the others."""
-    indices = np.full(size, -1)
-    indices[lines] = np.arange(len(lines))
-    is_in_place = len(lines) == size and indices.min(initial=0) >= 0
-    return array if is_in_place else array.take(values.with_nulls(indices, indices >= 0))
 
 
 def _bad_line(state: int) -> BadLine:

@@ -39,7 +39,7 @@ EMPTY_STRING = U(0)
 LABEL, WHOLE, FLOAT, INTEGER, STRING, TEXT, IGNORED, EMPTY = range(17, 25)
 
 NO_MARK = 256
-"""As the decimal mark, it leaves every fraction in doubt."""
+"""It is no byte. As the decimal mark, it leaves every fraction in doubt."""
 
 _RETURN, _SPACE, _PLUS, _MINUS, _POINT, _ZERO, _UPPER_E, _LOWER_E = b"\r +-.0Ee"
 _EACH = 0x0101_0101_0101_0101

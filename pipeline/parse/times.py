@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from hotset.pipeline import values
 from hotset.pipeline.parse import fields, strptime
-from hotset.pipeline.parse.arrow import as_binary, flags, from_polars, is_text
+from hotset.pipeline.parse.arrow import as_binary, from_polars
 from hotset.pipeline.parse.faults import BadLine, Faults
 from hotset.schemas.logs import LogColumn
 
@@ -36,16 +37,19 @@ _CALENDAR_KEY = (
 
 def microseconds(array: pa.Array, column: LogColumn, faults: Faults) -> pa.Array:
     """As int64, with a null for what is missing or is no time."""
-    if pa.types.is_timestamp(array.type) or pa.types.is_date(array.type):
+    is_stored = pa.types.is_timestamp(array.type) or pa.types.is_date(array.type)
+    if is_stored:
         given = _stored_times(array)
         found = within_years(given)
     else:
-        given = _texts(array, column, faults)
-        found = from_format(given, column.format) if column.format else _from_any(given)
+        given = _without_missing(_numbers_or_texts(array, column, faults), column)
+        found = from_format(given.cast(pl.String), column.format) if column.format else _from_any(given)
     if found.null_count() > given.null_count():
         unread = np.flatnonzero((found.is_null() & given.is_not_null()).to_numpy())
-        cells = from_polars(given.cast(pl.String).gather(unread))
-        faults.add_each(unread, cells, lambda cell: _cause(cell, column, is_stored=given.dtype != pl.String))
+        cells = given.gather(unread).cast(pl.String)
+        is_bad = ~cells.str.to_lowercase().is_in(["", *fields.MISSING_WORDS])
+        bad = unread[is_bad.to_numpy()]
+        faults.add_each(bad, from_polars(cells.filter(is_bad)), lambda cell: _cause(cell, column, is_stored=is_stored))
     return from_polars(found)
 
 
@@ -87,58 +91,61 @@ def _stored_times(array: pa.Array) -> pl.Series:
     return counts.clip(-(2**62) // factor, 2**62 // factor) * factor  # what is clipped is far beyond the year 9999
 
 
-def _texts(array: pa.Array, column: LogColumn, faults: Faults) -> pl.Series:
-    """With a null for each spelling of a missing value."""
-    if is_text(array.type):
-        try:
-            array = array.cast(pa.large_string())
-        except pa.ArrowInvalid:
-            array = pa.array([cell and cell.decode(errors="replace") for cell in as_binary(array).to_pylist()])
-    elif pa.types.is_floating(array.type):
-        lost = np.flatnonzero(flags(array.is_valid()) & (array.type.bit_width < 64) & ~flags(array.is_nan()))
-        faults.add(lost, BadLine("it is a 32-bit float, which cannot hold a time exactly", column.name))
-        return _without_missing(_spelt_floats(pl.Series(array.cast(pa.float64())).fill_nan(None)), column)
-    return _without_missing(pl.Series(array).cast(pl.String).str.strip_chars(), column)
+def _numbers_or_texts(array: pa.Array, column: LogColumn, faults: Faults) -> pl.Series:
+    if pa.types.is_signed_integer(array.type):
+        return pl.Series(array.cast(pa.int64()))
+    if pa.types.is_floating(array.type):
+        numbers = pl.Series(array.cast(pa.float64())).fill_nan(None)
+        if array.type.bit_width < 64:
+            cause = BadLine("it is a 32-bit float, which cannot hold a time exactly", column.name)
+            faults.add(np.flatnonzero(numbers.is_not_null().to_numpy()), cause)
+        # Without an exponent, which in text shows that a spreadsheet has rounded the time.
+        whole = numbers.set(numbers != numbers.floor(), None).cast(pl.Int64, strict=False)
+        return whole.cast(pl.String).fill_null(numbers.cast(pl.String))
+    try:
+        texts = pl.Series(as_binary(array).cast(pa.large_string()))
+    except pa.ArrowInvalid:
+        texts = pl.Series([(cell or b"").decode(errors="replace") for cell in as_binary(array).to_pylist()])
+    return texts.str.strip_chars()
 
 
-def _spelt_floats(numbers: pl.Series) -> pl.Series:
-    """Without an exponent, which in text shows that a spreadsheet has rounded the time."""
-    whole = numbers.set(numbers != numbers.floor(), None).cast(pl.Int64, strict=False)
-    return whole.cast(pl.String).fill_null(numbers.cast(pl.String))
+def _without_missing(given: pl.Series, column: LogColumn) -> pl.Series:
+    if not column.missing:
+        return given
+    ids = given.cast(pl.String).str.replace(fields.WHOLE_FLOAT, "$1")
+    return given.set(ids.is_in(list(map(fields.as_id, column.missing))), None)
 
 
-def _without_missing(texts: pl.Series, column: LogColumn) -> pl.Series:
-    words = "|".join(map(re.escape, fields.MISSING_WORDS)).replace(r"\#", "#")
-    is_missing = texts.str.contains(f"(?i)^({words})?$")
-    if column.missing:
-        is_missing |= texts.is_in(column.missing) | texts.str.replace(fields.WHOLE_FLOAT, "$1").is_in(column.missing)
-    return texts.set(is_missing, None)
+def _from_any(given: pl.Series) -> pl.Series:
+    found = from_unix(given)
+    if found.null_count() == given.null_count() or given.dtype != pl.String:
+        return found
+    return found.fill_null(from_iso(given.set(found.is_not_null(), None)))
 
 
-def _from_any(texts: pl.Series) -> pl.Series:
-    numbers = texts.set(~texts.str.contains(_NUMBER), None)
-    if numbers.null_count() == len(texts):
-        return from_iso(texts)
-    found = from_unix(numbers)
-    return found if numbers.null_count() == texts.null_count() else found.fill_null(from_iso(texts))
-
-
-def from_unix(numbers: pl.Series) -> pl.Series:
-    """Of numbers as text, each in the unit that its size shows."""
-    parts = numbers.str.split_exact(".", 1).struct.unnest()
-    digits = pl.nth(0)
-    whole = digits.cast(pl.Int64, strict=False)
-    fraction = ("0." + pl.nth(1)).cast(pl.Float64, strict=False).fill_null(0) * whole.sign()
-    is_sure = ~digits.str.contains(_CALENDAR_KEY)
-    times = []
+def from_unix(given: pl.Series) -> pl.Series:
+    """Of integers, or of numbers as text, each in the unit that its size shows."""
+    whole = given.cast(pl.Int64, strict=False)
+    fractions = np.zeros(len(given))
+    if whole.null_count() > given.null_count() and (is_number := given.str.contains(_NUMBER)).sum() > whole.count():
+        parts = given.set(~is_number, None).str.split_exact(".", 1).struct.unnest()
+        whole = parts[:, 0].cast(pl.Int64, strict=False)
+        fractions = ("0." + parts[:, 1]).cast(pl.Float64, strict=False).fill_null(0).to_numpy()
+    counts = whole.fill_null(0).to_numpy()
+    sizes = np.abs(counts)
+    found = np.zeros(len(counts), np.int64)
+    is_sure = np.zeros(len(counts), np.bool_)
     for unit, (least, end) in _UNITS.items():
-        fits = is_sure & whole.abs().is_between(least, end, closed="left")
-        if unit > 1:
-            fits &= ~(whole // (unit // 1000)).is_between(*_LAST_DAY)
-        scale = 10**6 // unit
-        time = whole * scale + (fraction * scale).round().cast(pl.Int64) if scale else whole // 1000
-        times.append(pl.when(fits).then(time))
-    return parts.select(pl.coalesce(times)).to_series()
+        if (fits := (least <= sizes) & (sizes < end)).any():
+            coarser = counts // max(unit // 1000, 1)
+            fits &= (coarser < _LAST_DAY[0]) | (coarser > _LAST_DAY[1])
+            rest = np.rint(fractions * (10**6 // unit)).astype(np.int64) * np.sign(counts)
+            found = np.where(fits, counts * (10**6 // unit) + rest if unit <= 10**6 else counts // 1000, found)
+            is_sure |= fits
+    for digits in range(2, 11, 2):  # a year and so many digits more
+        if len(keys := np.flatnonzero((1970 * 10**digits <= counts) & (counts < 2101 * 10**digits))):
+            is_sure[keys] &= ~whole.gather(keys).cast(pl.String).str.contains(_CALENDAR_KEY).to_numpy()
+    return pl.Series(values.with_nulls(found, is_sure))
 
 
 def _cause(cell: str, column: LogColumn, *, is_stored: bool) -> BadLine:

@@ -1,7 +1,7 @@
 """The tuned parser of delimited text: it cuts records into fields, and has `kernels` give those their keys.
 
 A *record* is a line, or several if its quotes hold line breaks. Most are cut at a list of their block's delimiters.
-One with quotes, spaces after its delimiters or a wrong number of fields is gone through byte by byte.
+One with delimiters or quotes in its values, with spaces after its delimiters, or of another width is read byte by byte.
 
 `kernels` is compiled into it, so Numba's cache of this file is stale after a change to that one alone.
 """
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from hotset.pipeline.jit import inlined, kernel
 from hotset.pipeline.parse.form import MAX_LINE_BYTES
 from hotset.pipeline.parse.intrinsics import match_bytes, scan_bits
-from hotset.pipeline.parse.kernels import DOUBT, Bytes, Keys, Places, U, parse_fields
+from hotset.pipeline.parse.kernels import DOUBT, NO_MARK, Bytes, Keys, Places, U, parse_fields
 
 Ends = NDArray[np.uint32]
 
@@ -26,7 +26,7 @@ _BOM = tuple("\ufeff".encode())
 
 
 class Syntax(NamedTuple):
-    """`quote`, `escape` and the decimal `mark` are bytes, or a larger number where there is none."""
+    """`quote`, `escape` and the decimal `mark` are bytes, or NO_MARK."""
 
     delimiter: Bytes
     quote: int
@@ -76,20 +76,43 @@ def find_ends(text: Bytes, size: int, delimiter: int, ends: Ends) -> int:
 
 
 @inlined
-def _cut_plain(block: Block, at: int, start: int, quote: int, spans: Places, line: int) -> bool:
-    """Note the fields of the line at `start`, whose first ends at ends[at], unless it is in any way unusual."""
+def _count(text: Bytes, start: int, stop: int, byte: int) -> int:
+    count = 0
+    for at in range(start, stop, 64):
+        mask = match_bytes(text, at, byte)
+        count += scan_bits(mask if stop - at >= 64 else mask & (U(1) << U(stop - at)) - U(1))[1]
+    return count
+
+
+@inlined
+def _cut_plain(block: Block, at: int, first: int, syntax: Syntax, spans: Places, line: int) -> bool:
+    """Note the fields of the line at `first`, whose first ends at ends[at], unless it is in any way unusual."""
     text, ends = block.text, block.ends
     last = spans.shape[1] - 1
-    if text[U(start)] == _BOM[0] or text[U(ends[U(at)] + 1)] == _SPACE:
+    if text[U(first)] == _BOM[0] or text[U(ends[U(at)] + 1)] == _SPACE:
         return False
+    start = first
+    quotes = 0
     for field in range(last + 1):
         stop = int(ends[U(at + field)])
-        if (text[U(stop)] == _NEWLINE) != (field == last) or text[U(start)] == quote:
+        following = stop + 1
+        if (text[U(stop)] == _NEWLINE) != (field == last):
             return False
+        if field == last:
+            stop -= stop > start and text[stop - 1] == _RETURN
+        if text[U(start)] == syntax.quote:
+            if stop - start < 2 or text[U(stop - 1)] != syntax.quote:
+                return False
+            quotes += 2
+            start += 1
+            stop -= 1
         spans[0, U(field), U(line)] = start
-        spans[1, U(field), U(line)] = stop - (field == last and stop > start and text[stop - 1] == _RETURN)
-        start = stop + 1
-    return True
+        spans[1, U(field), U(line)] = stop
+        start = following
+    if not quotes:
+        return True
+    has_escapes = syntax.escape != NO_MARK and _count(text, first, start, syntax.escape) > 0
+    return _count(text, first, start, syntax.quote) == quotes and not has_escapes
 
 
 @inlined
@@ -214,7 +237,7 @@ def parse_records(
         while start < stop and lines < spans.shape[2] and done + lines < len(found.widths):
             width = len(layout)
             is_simple = len(syntax.delimiter) == 1 and not syntax.padded
-            if is_simple and _cut_plain(block, at, start, syntax.quote, spans, lines):
+            if is_simple and _cut_plain(block, at, start, syntax, spans, lines):
                 at += width
                 end = int(block.ends[at - 1]) + 1
             else:

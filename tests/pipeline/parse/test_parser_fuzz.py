@@ -19,7 +19,7 @@ import pytest
 
 from hotset.pipeline.parse import fields, tokenizer
 from hotset.pipeline.parse.batch import LineBatch
-from hotset.pipeline.parse.faults import BadLine, FatalLine
+from hotset.pipeline.parse.faults import FatalLine
 from hotset.pipeline.parse.form import PASSED_OVER, TRAILING, Dialect, Form, Reading
 from hotset.pipeline.parse.parquet import read_parquet
 from hotset.pipeline.parse.text import read_text
@@ -150,11 +150,11 @@ def plain_sample(cells, record, form, reading, is_cut):
         return None
     is_short = cells and len(cells) < len(form.slots)
     if not cells or len(cells) > len(form.slots) or (is_short and (is_cut or not reading.pad_short_rows)):
-        raise BadLine("width")
+        raise ValueError("width")
     sample = {}
     for slot, cell in itertools.zip_longest(form.slots, cells, fillvalue=""):
         if slot == TRAILING and cell.strip(" "):
-            raise BadLine("width")
+            raise ValueError("width")
         if slot >= 0 and columns[slot].is_read:
             sample[slot] = fields.read_value(cell, columns[slot], form.decimal)
     last = form.slots[len(cells) - 1]
@@ -164,7 +164,7 @@ def plain_sample(cells, record, form, reading, is_cut):
         and len(cells[-1].strip(" \xa0\ufeff")) < columns[last].digits
         and record.rstrip("\r\n")[-1].isalnum()
     ):
-        raise BadLine("short id")
+        raise ValueError("short id")
     return tuple(sample.values())
 
 
@@ -183,7 +183,7 @@ def plain_text(content, form, reading):
         try:
             sample = plain_sample(cells, text[start:end], form, reading, is_cut and end == len(text))
             samples += [sample] * (sample is not None)
-        except BadLine:
+        except ValueError:
             bad.append(number)
     return samples, bad
 
@@ -248,7 +248,7 @@ def compare_parquet(draw, folder):
     for number, row in enumerate(rows, 1):
         try:
             samples.append(tuple(map(fields.read_value, (c.decode(errors="surrogateescape") for c in row), columns)))
-        except BadLine:
+        except ValueError:
             bad.append(number)
 
     arrays = [
@@ -308,7 +308,7 @@ def compare_json(draw, _):
     for number, line in enumerate(content.split(b"\n"), 1):
         try:
             samples += [plain_json(line)] if line.removeprefix(b"\xef\xbb\xbf").strip(b" \t\r") else []
-        except (ValueError, BadLine):
+        except ValueError:
             bad.append(number)
     reading = Reading(schema=LogSchema(JSON_COLUMNS), skip_bad_lines=True)
     return (samples, bad), drain(draw, reading, in_blocks(draw, content, Form(slots=(0, 1))), [0, 1])
