@@ -4,6 +4,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+EXTRAS := train,s3,delta,tensorboard
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+LOWEST := $(VENV)/lowest
 
 DEMO := out/demo
 # `report` and `train` take the dataset that `preprocess` made last, unless OUT names one.
@@ -16,7 +19,7 @@ RUN ?= out/run
 GIVEN := $(foreach name,$(.VARIABLES),$(if $(filter command line,$(origin $(name))),$(name)))
 UNKNOWN := $(filter-out OUT ARGS RUN PYTHON VENV,$(GIVEN))
 
-.PHONY: preprocess report train test lint bench gpu-check interop
+.PHONY: preprocess report train test test-lowest lint bench gpu-check interop
 
 ifeq ($(origin INPUT),undefined)
 preprocess: $(VENV)/.pipeline
@@ -41,7 +44,15 @@ train: $(VENV)/.train
 	$(BIN)/hotset-train fit "$(DATASET)" --out "$(RUN)" $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
+
+# The same tests in an environment of their own, where each `>=` of pyproject.toml is an `==`.
+test-lowest:
+	test -x $(LOWEST)/bin/python || $(PYTHON) -m venv $(LOWEST)
+	grep -oE '"[][a-z0-9]+>=[0-9.]+"' pyproject.toml | sed -E 's/"|\[.*\]//g; s/>=/==/' > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m pip install --quiet --upgrade pip
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/constraints.txt --editable ".[$(EXTRAS)]" --group dev
+	$(LOWEST)/bin/$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -70,7 +81,7 @@ $(VENV)/.train: $(VENV)/.pipeline
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.pipeline
-	$(INSTALL) --editable ".[train,s3,delta,tensorboard]" --group dev
+	$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
 	@touch $@
 
 $(VENV)/.interop: $(VENV)/.dev

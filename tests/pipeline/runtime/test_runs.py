@@ -4,6 +4,7 @@ import contextlib
 import errno
 import gzip
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -27,7 +28,7 @@ def everything(folder):
 
 def stamps(folder):
     """Where each file of work in progress lives on disk. Writing one again would give it a new place."""
-    return {path: path.stat().st_ino for path in folder.rglob("*.json") if path.name[0].isdigit()}
+    return {path: path.stat().st_ino for path in folder.rglob("*.json") if re.fullmatch(r"[-0-9a-f]+", path.stem)}
 
 
 @pytest.fixture
