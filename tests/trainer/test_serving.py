@@ -43,7 +43,7 @@ def test_the_module_gives_predicts_probabilities(trained):
 def test_torch_export_takes_it_for_any_batch_size(trained, tmp_path):
     model, batch, expected = trained
     example = inputs_of(batch[:20])
-    any_size = {0: torch.export.Dim("samples")}
+    any_size = {0: torch.export.Dim("samples", max=1 << 30)}
     sizes = (any_size, any_size, dict.fromkeys(batch.lists, (any_size, any_size)))[: len(example)]
     torch.export.save(torch.export.export(model, example, dynamic_shapes=sizes), tmp_path / "model.pt2")
     exported = torch.export.load(tmp_path / "model.pt2").module()

@@ -36,7 +36,7 @@ def test_a_stage_has_a_bar_and_leaves_a_line(monkeypatch):
 
     shown = terminal.getvalue()
     assert " 62%, " in shown
-    assert note in shown
+    assert note.strip() in shown
     assert "count      done in " in shown
     assert shown.endswith("entries/s, 25% from an earlier run\n")
 

@@ -124,6 +124,8 @@ def test_to_module_gives_the_layers_vectors_and_exports(dataset, list_dataset, w
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("export", [torch.export.export, torch.jit.trace], ids=["export", "trace"])
 def test_the_layer_itself_says_how_to_export(dataset, export):
+    if export is torch.export.export and not hasattr(torch.compiler, "is_exporting"):
+        pytest.skip("before 2.7, torch does not tell a module that it is being exported")
     with pytest.raises(HotsetError, match=r"to_module\(\)"):
         export(Model(dataset).eval(), (IDS,))
 
