@@ -14,7 +14,7 @@ from hotset.pipeline.report.summary import changes, fitting, gist, summarize
 from hotset.pipeline.runtime import process
 from hotset.pipeline.settings import DEFAULT_BUDGET, DEFAULT_HOLDOUT
 from hotset.schemas.errors import HotsetError, SettingsError, printable
-from hotset.schemas.memory import OPTIMIZERS, PLACEMENTS, PRECISIONS, SKIP_MODES, Options
+from hotset.schemas.memory import OPTIMIZERS, PLACEMENTS, PRECISIONS, RECIPES, SKIP_MODES, Options
 from hotset.schemas.models import PRESETS
 from hotset.schemas.options import flag, parse_widths
 
@@ -137,12 +137,15 @@ def report(
     gpu_memory: Annotated[
         str | None, Option(metavar="SIZE", help="Instead, find the largest hot set that trains on such a GPU.")
     ] = None,
-    model: Annotated[str, _of_fit("NAME", f"One of {', '.join(PRESETS)}.")] = Options.model,
+    recipe: Annotated[str | None, _of_fit("NAME", f"One of {', '.join(RECIPES)}.", "robust")] = None,
+    model: Annotated[str | None, _of_fit("NAME", f"One of {', '.join(PRESETS)}.", "the recipe's")] = None,
     embedding_dim: Annotated[int | None, _of_fit("N", "Of every table.", "the model's")] = None,
     bottom: Annotated[str | None, _of_fit("WIDTHS", "The bottom MLP's hidden widths, such as 512,256.")] = None,
     top: Annotated[str | None, _of_fit("WIDTHS", "The top MLP's hidden widths.")] = None,
+    top_vectors: Annotated[bool | None, _of_fit("", "Give the top MLP the vectors too.", "the model's")] = None,
     optimizer: Annotated[str, _of_fit("NAME", f"One of {', '.join(OPTIMIZERS)}.")] = Options.optimizer,
-    batch_size: Annotated[int, _of_fit("N", "Samples in a step, for each rank.")] = Options.batch_size,
+    weight_decay: Annotated[float, _of_fit("X", "Above 0, each row takes four bytes more.")] = Options.weight_decay,
+    batch_size: Annotated[int | None, _of_fit("N", "Samples in a step, for each rank.", "by the log's size")] = None,
     skip: Annotated[str | None, _of_fit("MODE", f"One of {', '.join(SKIP_MODES)}.", "stale; tbsm, hybrid: off")] = None,
     placement: Annotated[str, _of_fit("NAME", f"One of {', '.join(PLACEMENTS)}.")] = Options.placement,
     precision: Annotated[str, _of_fit("NAME", f"One of {', '.join(PRECISIONS)}.")] = Options.precision,

@@ -4,12 +4,14 @@ The sums for rows are exact. Those for a batch and for the feed are estimates, a
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from hotset.schemas.manifest import Manifest
 from hotset.schemas.models import EVENT_WIDTH, PRESETS, Shape, pairs_of
-from hotset.schemas.options import COUNT, WIDTHS, check_fields, choice, option, path
+from hotset.schemas.options import COUNT, FACTOR, SWITCH, WIDTHS, check_fields, choice, option, path
 
+RECIPES = ("robust", "paper")
 OPTIMIZERS = ("adagrad", "rowwise-adagrad", "sgd")
 PLACEMENTS = ("staged", "fae", "hybrid", "resident")
 SKIP_MODES = ("stale", "stale-updates", "random", "off")
@@ -22,19 +24,32 @@ SHUFFLE_SAMPLES = 1 << 19
 BLOCKS_AHEAD = 2
 """The most blocks of shuffled samples that a reader decodes at once."""
 
+_BATCH_SIZES = (1024, 512, 256)
+_LEAST_STEPS = 400
+"""A model learns little in fewer, so a short log gets smaller batches."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class SizeOptions:
     """The options of `fit` that size its memory. They are declared here since `hotset report` takes them too."""
 
-    model: str = option("kaggle", choice(list(PRESETS)), "TBSM, or a shape of DLRM.", "Model")
+    recipe: str | None = option(
+        None, choice(RECIPES), "Ours, or the papers' model and optimiser.", "Model", unset="robust; a saved run's own"
+    )
+    model: str | None = option(
+        None, choice(list(PRESETS)), "TBSM, or a shape of DLRM.", "Model", unset="standard; paper: kaggle"
+    )
     embedding_dim: int | None = option(None, COUNT, "The size of a row.", "Model", unset="the model's")
     bottom: tuple[int, ...] | None = option(
         None, WIDTHS, "The bottom MLP's hidden widths, such as 512,256.", "Model", unset="the model's"
     )
     top: tuple[int, ...] | None = option(None, WIDTHS, "The top MLP's hidden widths.", "Model", unset="the model's")
-    optimizer: str = option("adagrad", choice(OPTIMIZERS), "For all weights.", "Learning")
-    batch_size: int = option(1024, COUNT, "Samples in a step, for each rank.", "Learning")
+    top_vectors: bool | None = option(None, SWITCH, "Give the top MLP the vectors too.", "Model", unset="the model's")
+    optimizer: str = option("adagrad", choice(OPTIMIZERS), "For the rows; paper: for all weights.", "Learning")
+    weight_decay: float = option(0.0, FACTOR, "Each step shrinks all weights by this times their rate.", "Learning")
+    batch_size: int | None = option(
+        None, COUNT, "Samples in a step, for each rank.", "Learning", unset="1024, or down to 256 on a short log"
+    )
     placement: str = option("staged", choice(PLACEMENTS), "Where the rows live.", "Hardware")
     precision: str = option("tf32", choice(PRECISIONS), "Of the MLPs.", "Hardware")
     staging_rows: int = option(1 << 19, COUNT, "The most cold rows that a window brings to the device.", "Hardware")
@@ -46,13 +61,28 @@ class SizeOptions:
         check_fields(self)
 
     @property
+    def is_robust(self) -> bool:
+        return self.recipe != "paper"
+
+    @property
+    def preset(self) -> str:
+        return self.model or ("standard" if self.is_robust else "kaggle")
+
+    @property
     def shape(self) -> Shape:
-        return PRESETS[self.model].changed(self.embedding_dim, self.bottom, self.top)
+        given = {"dim": self.embedding_dim, "bottom": self.bottom, "top": self.top, "top_vectors": self.top_vectors}
+        changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        return replace(PRESETS[self.preset], robust=self.is_robust, **changes)
+
+    def batch_size_for(self, manifest: Manifest) -> int:
+        train = manifest.splits["train"].samples if "train" in manifest.splits else 0
+        fitting = (size for size in _BATCH_SIZES if not self.is_robust or train >= _LEAST_STEPS * size)
+        return self.batch_size or next(fitting, _BATCH_SIZES[-1])
 
     @property
     def default_skip_mode(self) -> str:
         """`hybrid` cannot skip, and TBSM loses too much by it: see docs/tbsm.md."""
-        return "off" if self.placement == "hybrid" or PRESETS[self.model].architecture == "tbsm" else "stale"
+        return "off" if self.placement == "hybrid" or self.shape.architecture == "tbsm" else "stale"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +121,7 @@ def of_training(manifest: Manifest, options: Options, hot_rows: int | None = Non
     rows = of_rows(
         hot,
         sum(table.num_embeddings for table in manifest.tables) - hot,
-        record_values(options.optimizer, shape.dim),
+        record_values(options.optimizer, shape.dim) + bool(options.weight_decay),
         options.placement,
         options.staging_rows,
         options.ranks,
@@ -100,17 +130,18 @@ def of_training(manifest: Manifest, options: Options, hot_rows: int | None = Non
     several = options.ranks > 1
     watched = hot if (options.skip or options.default_skip_mode) in ("stale", "stale-updates") else 0
     parameters, step_values = _model_sizes(manifest, shape)
-    lookups = _places(manifest) * options.batch_size
+    batch_size = options.batch_size_for(manifest)
+    lookups = _places(manifest) * batch_size
     # Each rank's gradients arrive in one buffer, and those of rows are then laid out in another.
     exchanged = (options.ranks + 1) * (parameters + 2 * lookups * (shape.dim + 1)) if several else 0
     sample_bytes = 4 * (_places(manifest) + len(manifest.dense_columns) + len(manifest.list_columns) + 2)
     train = manifest.splits["train"].samples if "train" in manifest.splits else 0
     window = min(WINDOW_SAMPLES, WINDOW_SAMPLES * WINDOW_PLACES // _places(manifest), train) // options.ranks
-    step = options.batch_size * step_values * (2 if options.precision == "bf16" else 4)
+    step = batch_size * step_values * (2 if options.precision == "bf16" else 4)
     device = {
         **rows.device,
         "skipping": watched * (4 * shape.dim + (13 if several else 9)),  # snapshot, uses, frozen, and how far it moved
-        "model": 4 * parameters * (2 if options.optimizer == "sgd" else 3),
+        "model": 4 * parameters * (5 if options.is_robust else 2 if options.optimizer == "sgd" else 3),
         "batch": step + 4 * (lookups * shape.dim + exchanged) + 2 * window * sample_bytes,
     }
     host = {
@@ -162,10 +193,10 @@ def _model_sizes(manifest: Manifest, shape: Shape) -> tuple[int, int]:
     singles = len(manifest.id_columns)
     lists = len(manifest.list_columns)
     if shape.architecture == "dlrm":
-        pairs = pairs_of(singles + lists)
-        parameters = _mlp_size(shape.dim + pairs, *shape.top, 1)
+        features = pairs_of(singles + lists) + shape.top_vectors * (singles + lists) * shape.dim
+        parameters = _mlp_size(shape.dim + features, *shape.top, 1)
         parameters += _mlp_size(dense, *shape.bottom, shape.dim) if dense else 0
-        return parameters, sum(shape.bottom) + sum(shape.top) + 2 * pairs + _places(manifest) * shape.dim
+        return parameters, sum(shape.bottom) + sum(shape.top) + 2 * features + _places(manifest) * shape.dim
     history = max((column.max_length or 0 for column in manifest.columns), default=0)
     features = shape.dim + pairs_of(singles) + lists * shape.dim
     parameters = (

@@ -1,6 +1,6 @@
 """The shapes of the trainer's models. They are here so that their memory can be told without torch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 EVENT_WIDTH = 15
 """The numbers that stand for an event in a TBSM, and the width of its hidden layers. They are the paper's."""
@@ -8,22 +8,18 @@ EVENT_WIDTH = 15
 
 @dataclass(frozen=True)
 class Shape:
-    """All that makes a model besides its dataset. `bottom` and `top` are the hidden layers of those MLPs."""
+    """All that makes a model besides its dataset. `bottom` and `top` are the hidden layers of those MLPs.
+
+    A `robust` model standardises its dense inputs, has no ReLU at the end of its bottom MLP, and calibrates its logits.
+    """
 
     dim: int
     bottom: tuple[int, ...]
     top: tuple[int, ...]
     layer_norm: bool = False
     architecture: str = "dlrm"
-
-    def changed(self, dim: int | None, bottom: tuple[int, ...] | None, top: tuple[int, ...] | None) -> "Shape":
-        """None leaves a part as it is."""
-        return replace(
-            self,
-            dim=dim or self.dim,
-            bottom=self.bottom if bottom is None else tuple(bottom),
-            top=self.top if top is None else tuple(top),
-        )
+    top_vectors: bool = False
+    robust: bool = False
 
     def options(self) -> dict[str, object]:
         """By the names that a user knows."""
@@ -33,10 +29,12 @@ class Shape:
             "--bottom": ",".join(map(str, self.bottom)) or "''",
             "--top": ",".join(map(str, self.top)) or "''",
             "--layer-norm": self.layer_norm,
+            "--top-vectors": self.top_vectors,
         }
 
 
 PRESETS = {
+    "standard": Shape(16, (256, 64), (256,), top_vectors=True),
     "kaggle": Shape(16, (512, 256, 64), (512, 256)),
     "terabyte": Shape(64, (512, 256), (512, 512, 256)),
     "avazu": Shape(16, (512, 256, 64), (512, 256)),

@@ -85,7 +85,7 @@ def _is_given(context: typer.Context, key: str) -> bool:
 def predict(
     run: RunFolder,
     dataset: Dataset,
-    out: Annotated[str, typer.Option(metavar="FILE.parquet", help="Gets row, probability and any kept columns.")],
+    out: Annotated[str, typer.Option(metavar="FILE.parquet", help="Gets row, probability, kept columns and label.")],
     split: Split = "test",
     device: Device = "auto",
     cold_storage: ColdStorage = None,
@@ -95,12 +95,18 @@ def predict(
     print(f"Wrote {samples:,} predictions to {printable(out)}")
 
 
-@app.command(epilog=_example("hotset-train evaluate run criteo --split validation"))
+@app.command(epilog=_example("hotset-train evaluate run criteo --split validation --by C9"))
 def evaluate(
-    run: RunFolder, dataset: Dataset, split: Split = "test", device: Device = "auto", cold_storage: ColdStorage = None
+    run: RunFolder,
+    dataset: Dataset,
+    split: Split = "test",
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="A kept or id column, for GAUC and slices.")] = None,
+    device: Device = "auto",
+    cold_storage: ColdStorage = None,
 ) -> None:
     """Print a split's metrics as JSON, as metrics.json holds them."""
-    print(json.dumps(trainer.evaluate(run, dataset, split=split, device=device, cold_storage=cold_storage), indent=1))
+    metrics = trainer.evaluate(run, dataset, split=split, by=by, device=device, cold_storage=cold_storage)
+    print(json.dumps(metrics, indent=1))
 
 
 @app.command(epilog=_example("hotset-train tables run --out tables"))
@@ -120,7 +126,12 @@ def _summary(metrics: dict[str, Any], out: str) -> str:
     ]
     for split in ("validation", "test"):
         whole = metrics[split]
-        for title, part in ((split, whole), ("  hot", whole["hot"]), ("  cold", whole["cold"])):
+        for title, part in (
+            (split, whole),
+            ("  hot", whole["hot"]),
+            ("  cold", whole["cold"]),
+            ("    unseen", whole["unseen"]),
+        ):
             if part["samples"]:
                 figures = "".join(f"{'-':>13}" if part[n] is None else f"{part[n]:13.4f}" for n in names)
                 lines.append(f"{title:<11}{part['samples']:>12,}{figures}")

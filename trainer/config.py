@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from hotset.schemas import SettingsError, memory, records, storage
+from hotset.schemas import Manifest, SettingsError, memory, records, storage
 from hotset.schemas.memory import SKIP_MODES, SizeOptions
 from hotset.schemas.models import Shape
 from hotset.schemas.options import (
@@ -33,8 +33,11 @@ from hotset.schemas.options import (
 
 KERNELS = ("auto", "fused", "plain")
 LEARNING_RATES = {"adagrad": 0.01, "rowwise-adagrad": 0.01, "sgd": 0.3}
-_TBSM_RATES = {**LEARNING_RATES, "adagrad": 0.05, "rowwise-adagrad": 0.05}
-"""Its paper's. At the DLRM's rate it learns several times as slowly."""
+"""Of the layer by itself, and of the papers' DLRM."""
+_HIGHER_RATES = {**LEARNING_RATES, "adagrad": 0.05, "rowwise-adagrad": 0.05}
+"""Of the robust recipe's rows, and of TBSM's paper."""
+_MLP_RATES = {"dlrm": 0.001, "tbsm": 0.01}
+_UNSEEN_SHARE = 0.25
 _DEVICE = Values(str, "auto|cpu|cuda|cuda:N", "auto, cpu, cuda or cuda:N", lambda name: bool(str(name)), str)
 
 
@@ -45,7 +48,14 @@ class Skipping:
     mode: str = option(
         "stale", choice(SKIP_MODES), "What to skip.", "Skipping", flag="--skip", unset="stale; hybrid, tbsm: off"
     )
-    share: float = option(0.3, SHARE, "Of the hot samples after the warm-up.", "Skipping", flag="--skip-share")
+    share: float | None = option(
+        None,
+        SHARE,
+        "Of the hot samples after the warm-up.",
+        "Skipping",
+        flag="--skip-share",
+        unset="up to 0.3, by the guard",
+    )
     rule: str = option(
         "weighted", choice(["weighted", "paper"]), "Ours, or Slipstream's.", "Skipping", flag="--skip-rule"
     )
@@ -53,14 +63,20 @@ class Skipping:
     alpha: int | None = option(
         None, COUNT, "Stale rows that make a sample stale.", "Skipping", flag="--skip-alpha", unset="by the rule"
     )
-    guard: bool = option(True, SWITCH, "Skip less when the validation loss rises.", "Skipping", flag="--skip-guard")
+    guard: bool = option(
+        True, SWITCH, "Skip only as much as the validation loss allows.", "Skipping", flag="--skip-guard"
+    )
 
     def __post_init__(self) -> None:
         check_fields(self)
 
     @property
     def active(self) -> bool:
-        return self.mode != "off" and self.share > 0
+        return self.mode != "off" and self.target > 0
+
+    @property
+    def target(self) -> float:
+        return 0.3 if self.share is None else self.share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,10 +84,22 @@ class Settings(SizeOptions):
     """How a model is trained. A checkpoint keeps them. docs/training.md describes each."""
 
     layer_norm: bool = option(False, SWITCH, "LayerNorm before the interaction.", "Model")
-    lr: float | None = option(None, RATE, "The learning rate.", "Learning", unset="0.01, with tbsm 0.05; sgd 0.3")
+    dropout: float = option(0.0, SHARE, "After each hidden layer of the top MLP.", "Model")
+    lr: float | None = option(None, RATE, "The learning rate.", "Learning", unset="0.05; paper's DLRM 0.01; sgd 0.3")
+    mlp_lr: float | None = option(
+        None,
+        RATE,
+        "The MLPs' learning rate.",
+        "Learning",
+        unset="0.001 or with tbsm 0.01, in proportion to --lr; paper: --lr",
+    )
     epochs: int = option(1, COUNT, "In all, those before a --resume included.", "Learning")
-    patience: int | None = option(
-        None, COUNT, "Stop after so many checks without a better loss, and keep the best weights.", "Learning"
+    keep: str | None = option(
+        None, choice(["best", "last"]), "The weights that the run stands for.", "Learning", unset="best; paper: last"
+    )
+    patience: int | None = option(None, COUNT, "Stop after so many checks without a better loss.", "Learning")
+    plateau: int | None = option(
+        None, COUNT, "Cut the rates to a fifth after so many checks without a better loss.", "Learning"
     )
     checks: int = option(10, COUNT, "Stops in an epoch to validate, measure staleness and checkpoint.", "Learning")
     unseen_share: float | None = option(
@@ -98,6 +126,13 @@ class Settings(SizeOptions):
             raise SettingsError("--cold-storage is for rows on the host, and --placement resident keeps none there.")
         if self.layer_norm and self.shape.architecture == "tbsm":
             raise SettingsError("--layer-norm is for the DLRM. --model tbsm scales each event to length 1 itself.")
+        if self.top_vectors and self.shape.architecture == "tbsm":
+            raise SettingsError("--top-vectors is for the DLRM. --model tbsm gives each event its vectors itself.")
+        if self.weight_decay * (rate := max(self.learning_rate, self.mlp_learning_rate)) >= 1:
+            raise SettingsError(
+                f"--weight-decay {self.weight_decay:g} at a rate of {rate:g} would wipe out the weights at each step. "
+                "Their product must be below 1."
+            )
         if self.placement == "fae" and self.order == "mixed":
             raise SettingsError("--placement fae needs pure batches: use --order interleaved or adaptive.")
         if self.placement == "hybrid" and self.skipping.active:
@@ -116,12 +151,37 @@ class Settings(SizeOptions):
 
     @property
     def learning_rate(self) -> float:
-        return self.lr or (_TBSM_RATES if self.shape.architecture == "tbsm" else LEARNING_RATES)[self.optimizer]
+        return self.lr or self._usual_rate
 
-    def resolved(self) -> "Settings":
+    @property
+    def mlp_learning_rate(self) -> float:
+        in_proportion = _MLP_RATES[self.shape.architecture] * (self.learning_rate / self._usual_rate)
+        return self.mlp_lr or (in_proportion if self.is_robust else self.learning_rate)
+
+    @property
+    def _usual_rate(self) -> float:
+        is_higher = self.is_robust or self.shape.architecture == "tbsm"
+        return (_HIGHER_RATES if is_higher else LEARNING_RATES)[self.optimizer]
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.keep == "best" if self.keep else self.is_robust or self.patience is not None
+
+    def resolved(self, manifest: Manifest) -> "Settings":
         """With the defaults spelt out, so that a checkpoint means the same when one of them changes."""
-        order = self.order or ("adaptive" if self.placement == "fae" else "mixed")
-        return replace(self, embedding_dim=self.shape.dim, lr=self.learning_rate, order=order, skip=self.skipping)
+        return replace(
+            self,
+            recipe=self.recipe or "robust",
+            model=self.preset,
+            embedding_dim=self.shape.dim,
+            batch_size=self.batch_size_for(manifest),
+            lr=self.learning_rate,
+            mlp_lr=self.mlp_learning_rate,
+            keep="best" if self.keeps_best else "last",
+            unseen_share=_UNSEEN_SHARE if self.unseen_share is None else self.unseen_share,
+            order=self.order or ("adaptive" if self.placement == "fae" else "mixed"),
+            skip=self.skipping if self.is_robust else replace(self.skipping, share=self.skipping.target),
+        )
 
     def for_memory(self, ranks: int = 1) -> memory.Options:
         sizes = {name: getattr(self, name) for name in options_of(SizeOptions)}

@@ -77,6 +77,18 @@ def current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
 
 
+@contextlib.contextmanager
+def seeded(device: torch.device, *seed: int) -> Iterator[None]:
+    """The device's own generator, which a CUDA graph follows, starts anew. It is put back afterwards."""
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    before = generator.get_state()
+    generator.manual_seed(int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]))
+    try:
+        yield
+    finally:
+        generator.set_state(before)
+
+
 def set_for_thread(device: torch.device) -> None:
     """A new thread starts on GPU 0, and would open a context there. This makes `device` its own for good."""
     if device.type == "cuda":

@@ -1,6 +1,6 @@
 """A finished run in; a plain module, or plain embedding tables, out.
 
-Each has the weights that the run stands for: its best ones under --patience, and otherwise its last.
+Each has the weights that the run stands for: its best ones or its last, by its --keep.
 """
 
 import shutil

@@ -6,6 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+_USUAL_OFFSET = 0.1
+_NEWTON_STEPS = 6
+
 
 @np.errstate(invalid="ignore")  # the callers report a loss that is not finite
 def summarise(
@@ -42,6 +45,31 @@ def auc(
     return float(np.sum((below + not_above) * of_positives) / (2 * pairs))
 
 
+def gauc(
+    scores: NDArray[np.float32],
+    clicks: NDArray[np.bool_],
+    weights: NDArray[np.float32] | None,
+    groups: NDArray[np.int32],
+) -> float | None:
+    """The mean of the groups' AUCs, weighted by their samples, over the groups that have both labels."""
+    if not len(scores):
+        return None
+    order = np.lexsort((scores, groups))
+    scores, clicks, groups = scores[order], clicks[order], groups[order]
+    amounts = np.ones(len(order)) if weights is None else weights[order].astype(float)
+    ties = np.flatnonzero(np.append(True, (groups[1:] != groups[:-1]) | (scores[1:] != scores[:-1])))
+    positives, negatives = (np.add.reduceat(amounts * chosen, ties) for chosen in (clicks, ~clicks))
+    group_of_tie = groups[ties]
+    before = np.cumsum(negatives) - negatives
+    below = before - before[np.searchsorted(group_of_tie, group_of_tie)]
+    won = np.bincount(group_of_tie, positives * (below + negatives / 2))
+    pairs = np.bincount(group_of_tie, positives) * np.bincount(group_of_tie, negatives)
+    has_both = pairs > 0
+    if not has_both.any():
+        return None
+    return float(np.average(won[has_both] / pairs[has_both], weights=np.bincount(groups)[has_both]))
+
+
 def _ascending(
     scores: NDArray[np.float32], chosen: NDArray[np.bool_], weights: NDArray[np.float32] | None
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
@@ -51,6 +79,20 @@ def _ascending(
         return np.sort(scores), np.ones(len(scores), np.float32)
     order = np.argsort(scores)
     return scores[order], weights[chosen][order]
+
+
+def calibrating_offset(
+    logits: NDArray[np.float32], clicks: NDArray[np.bool_], weights: NDArray[np.float32] | None
+) -> float:
+    """What to add to each logit for the least loss. It is drawn toward 0 as far as the samples are too few to tell."""
+    shares = np.ones(len(logits)) if weights is None else weights / weights.mean(dtype=float)
+    offset = 0.0
+    for _ in range(_NEWTON_STEPS):
+        predicted = probabilities(logits + np.float32(offset))
+        slope = np.sum((predicted - clicks.astype(float)) * shares) + offset / _USUAL_OFFSET**2
+        curvature = np.sum(predicted * (1 - predicted) * shares) + 1 / _USUAL_OFFSET**2
+        offset -= float(np.clip(slope / curvature, -1, 1))
+    return offset
 
 
 def probabilities(logits: NDArray[np.float32]) -> NDArray[np.float32]:

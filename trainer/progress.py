@@ -12,7 +12,7 @@ from hotset.trainer.data.order import Position
 
 @dataclass(frozen=True, kw_only=True)
 class Best:
-    """The check with the lowest validation loss, in a run with --patience."""
+    """The check with the lowest validation loss."""
 
     epoch: int
     step: int
@@ -26,6 +26,7 @@ class Best:
 class Progress:
     position: Position = field(default_factory=Position)
     best: Best | None = None
+    rate_cuts: int = 0
     samples_trained: int = 0
     samples_skipped: int = 0
     seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
@@ -46,14 +47,13 @@ class Progress:
         """The rate at which the run gets through the data, so a skipped sample counts."""
         return (self.samples_trained + self.samples_skipped) / self.training_seconds
 
-    def update_best(self, validation_loss: float | None) -> None:
-        """After a check. Without --patience there is no such loss, and the run stands for its last weights."""
-        if validation_loss is None:
-            self.best = None
-        elif self.best and validation_loss >= self.best.validation_loss:
+    def update_best(self, loss: float, plateau: int | None) -> None:
+        """After a check that may be the best."""
+        if self.best and loss >= self.best.validation_loss:
             self.best = dataclasses.replace(self.best, checks_since=self.best.checks_since + 1)
+            self.rate_cuts += bool(plateau and self.best.checks_since % plateau == 0)
         else:
-            self.best = Best(epoch=self.position.epoch, step=self.position.step, validation_loss=validation_loss)
+            self.best = Best(epoch=self.position.epoch, step=self.position.step, validation_loss=loss)
 
     def is_out_of(self, patience: int | None) -> bool:
         return self.best is not None and patience is not None and self.best.checks_since >= patience

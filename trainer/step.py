@@ -38,7 +38,7 @@ class Step:
     ) -> None:
         self.embedding = embedding
         self.batch_size = batch_size
-        self._optimizer = optimizer
+        self.optimizer = optimizer
         self._ranks = embedding.ranks
         self._kernels = embedding.kernels
         self._lists = len(embedding.numbering.columns.lists)
@@ -60,10 +60,10 @@ class Step:
         vectors = self.embedding.look_up(slots)
         gradient = (forward_backward or self.forward_backward)(values, vectors.detach())
         vectors.backward(gradient[: len(vectors)])  # type: ignore[no-untyped-call]
-        with self._ranks.averaging(self._optimizer.gradients):
+        with self._ranks.averaging(self.optimizer.gradients):
             self.embedding.step()  # which exchanges the rows' gradients itself
         self._branches.join()
-        self._optimizer.step()
+        self.optimizer.step()
 
     def forward_backward(self, values: Tensor, vectors: Tensor) -> Tensor:
         """Return the vectors' gradient. Those of the model's parameters may still be under way, on branches."""
@@ -75,9 +75,9 @@ class Step:
             logits = self._model(dense, vectors, lengths, self._layers)
         scale = 1 / self.batch_size
         grad_logits = self._kernels.loss_backward(logits.detach(), labels, weights, scale, self._loss_and_weight)
-        inputs = [vectors, *self._optimizer.parameters]
+        inputs = [vectors, *self.optimizer.parameters]
         grad_vectors, *grad_parameters = torch.autograd.grad(logits, inputs, grad_logits, allow_unused=True)
-        self._optimizer.accumulate(grad_parameters)
+        self.optimizer.accumulate(grad_parameters)
         return grad_vectors
 
     def forward_backward_joined(self, values: Tensor, vectors: Tensor) -> Tensor:
@@ -86,9 +86,13 @@ class Step:
         self._branches.join()
         return grad_vectors
 
+    def set_rates(self, rows: float, mlps: float) -> None:
+        self.embedding.lr = rows
+        self.optimizer.set_lr(mlps)
+
     def take_loss(self) -> float:
         """The mean loss over all ranks since the last call; NaN if a weight of the model is not finite."""
-        ours = self._loss_and_weight.tolist() if self._optimizer.weights.isfinite().all() else [math.nan, 0]
+        ours = self._loss_and_weight.tolist() if self.optimizer.weights.isfinite().all() else [math.nan, 0]
         self._loss_and_weight.zero_()
         losses, weights = zip(*self._ranks.all_gather_object(ours), strict=True)
         return float(sum(losses) / (sum(weights) or 1))
@@ -98,12 +102,14 @@ def captured(step: Step) -> Callable[[DeviceBatch], None]:
     """`step` on a batch, with as much of it in a graph as can be.
 
     The whole step fits one if a single rank has all the batch's rows on its device. Otherwise the lookup and the
-    update involve the host, and a graph holds the model alone.
+    update involve the host, and a graph holds the model alone. The rates are left at 0, at which its trial runs
+    change nothing.
     """
     embedding = step.embedding
     columns = embedding.numbering.columns
     values = torch.empty(step.batch_size, values_width(columns), dtype=torch.float32, device=embedding.device)
     whole_graph = model_graph = None
+    step.set_rates(0, 0)
     try:
         if embedding.ranks.size == 1 and embedding.placement != "hybrid":
             slots = values.new_empty(step.batch_size, columns.places, dtype=embedding.slot_type)
@@ -118,6 +124,7 @@ def captured(step: Step) -> Callable[[DeviceBatch], None]:
         raise RunError(
             f"--compile failed ({cause}). It needs a C++ compiler: install g++ or name one in CXX, or leave it out."
         ) from error
+    step.optimizer.forget_steps()
 
     def train_on(batch: DeviceBatch) -> None:
         slots = batch.slots

@@ -2,18 +2,12 @@
 
 from typing import Any
 
-import torch
-
 from hotset.schemas import Manifest
 from hotset.trainer import device as devices
-from hotset.trainer.data.reader import ShardReader
 from hotset.trainer.embedding.layer import HotEmbedding
-from hotset.trainer.models import Model
-from hotset.trainer.models.dlrm import DLRM
-from hotset.trainer.progress import Progress
+from hotset.trainer.progress import Best, Progress
 
 _SHORTFALL = 0.03
-_LEAST_LIVE_SHARE = 0.05
 
 
 def of_skipping(report: dict[str, Any], progress: Progress) -> dict[str, Any]:
@@ -22,13 +16,16 @@ def of_skipping(report: dict[str, Any], progress: Progress) -> dict[str, Any]:
     return {**report, "seconds_saved_estimate": spared - progress.seconds["staleness"]}
 
 
+def of_best(best: Best) -> dict[str, Any]:
+    return {name: getattr(best, name) for name in ("epoch", "step", "validation_loss", "checks_since")}
+
+
 def of_progress(progress: Progress) -> dict[str, Any]:
-    best = progress.best
     return {
         "samples_trained": progress.samples_trained,
         "samples_skipped": progress.samples_skipped,
         "samples_per_second": progress.samples_per_second,
-        "best": best and {name: getattr(best, name) for name in ("epoch", "step", "validation_loss", "checks_since")},
+        "rate_cuts": progress.rate_cuts,
         "seconds": {"training": progress.training_seconds, **progress.seconds},
     }
 
@@ -44,30 +41,14 @@ def of_hardware(embedding: HotEmbedding) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
-def dead_layer_note(model: Model, manifest: Manifest, device: torch.device) -> str | None:
-    """Once the ReLUs of a layer are all off, no gradient passes them, and the loss still looks plausible."""
-    if not isinstance(model, DLRM) or model.bottom is None:
-        return None
-    batch = next(iter(ShardReader(str(manifest.location), batch_size=1024, order="mixed", shuffle=False, kept=False)))
-    live = model.bottom(torch.from_numpy(batch.dense[batch.dense.any(axis=1)]).to(device)).any(dim=1)
-    if int(live.sum()) >= _LEAST_LIVE_SHARE * len(live):
-        return None
-    return (
-        "The model ignores the dense columns: its bottom MLP gives zeros for nearly every sample. "
-        "Adagrad's first steps can do that. Train again with another --seed, or a lower --lr."
-    )
-
-
-def shortfall_note(skipping: dict[str, Any], manifest: Manifest) -> str | None:
+def shortfall_note(skipping: dict[str, Any], target: float | None, manifest: Manifest) -> str | None:
     """Why less was skipped than was asked for, by a Skipper's report."""
     reached = skipping["share_reached"]
-    target = skipping["share"]
     if reached is None and manifest.shards_of("train", "hot"):
         return "The run was too short to go on after two snapshots, so it trained on everything."
     if reached is None:
         return "There are no hot samples, so none was skipped."
-    if reached >= target - _SHORTFALL:
+    if target is None or reached >= target - _SHORTFALL:
         return None
     cause = "Too few were eligible for that share under this rule and --skip-alpha."
     if skipping["back_offs"]:

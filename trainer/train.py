@@ -17,11 +17,11 @@ from typing import Any
 
 import torch
 
-from hotset.schemas import DatasetError, SettingsError, storage
+from hotset.schemas import DatasetError, Manifest, SettingsError, storage
 from hotset.schemas.outputs import local_folder, output_folder
 from hotset.schemas.shards import check_present
 from hotset.trainer import device as devices
-from hotset.trainer import distributed, memory_check, run_folder, summary
+from hotset.trainer import distributed, memory_check, models, run_folder, summary
 from hotset.trainer.checkpoint import compatibility
 from hotset.trainer.checkpoint.index import INDEX, Checkpoint, read_index
 from hotset.trainer.checkpoint.manager import CheckpointManager
@@ -29,17 +29,22 @@ from hotset.trainer.config import RunOptions, Settings, changed_options, from_op
 from hotset.trainer.data import order, unseen
 from hotset.trainer.data.columns import Columns
 from hotset.trainer.data.reader import ShardReader
+from hotset.trainer.data.statistics import Statistics, statistics_of
 from hotset.trainer.data.window import Batches
 from hotset.trainer.distributed import Ranks
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.errors import RunError
-from hotset.trainer.evaluation import Scorer, Validation
 from hotset.trainer.log import Log
-from hotset.trainer.models import build_model
-from hotset.trainer.optimizer import DenseOptimizer
+from hotset.trainer.optimizer import ADAM, DenseOptimizer
 from hotset.trainer.progress import Best, Progress
+from hotset.trainer.scoring import Scorer, Validation
 from hotset.trainer.skipping.skipper import Skipper
 from hotset.trainer.step import Step, captured
+
+_INITIAL_RANGE = 0.01
+_USUAL_GRADIENT = 0.1
+"""Of one lookup. Adagrad's sums start at its square, or a row's first sample would move it by the whole rate."""
+_RATE_CUT = 0.2
 
 
 def fit(
@@ -72,7 +77,6 @@ def fit(
     )
     if config is not None:
         settings, options = from_options(read_config(config) | changed_options(settings, options))
-    settings = settings.resolved()
     folder = output_folder(out)
     source = None if options.warm_start is None else local_folder(options.warm_start)
     if source and source.resolve() == folder.resolve():
@@ -86,32 +90,33 @@ def fit(
         ranks = stack.enter_context(distributed.joined(device))
         log = Log(None if ranks.rank else folder, progress=progress, tensorboard=options.tensorboard)
         stack.enter_context(log.noting_slow_paths())
-        reader = _training_reader(dataset, settings, ranks)
-        manifest = reader.manifest
+        manifest = _training_manifest(dataset, settings)
+        statistics = statistics_of(manifest)
         if ranks.rank == 0:
             stack.enter_context(run_folder.claimed(folder, may_hold_a_run=options.resume or options.overwrite))
 
-        start = {"dataset": reader.state_dict()["dataset"], "settings": settings.as_json()}
+        start = {"dataset": ShardReader(dataset).state_dict()["dataset"], "options": settings.as_json()}
         start["warm_start"] = source and str(source)
         saved = run_folder.checkpoint_to_resume(folder, start, log) if options.resume else None
         if ranks.first_difference({"files": saved and saved.files}):
             raise RunError(f"The ranks see different checkpoints in {folder}. It must be on shared storage.")
+        warm = read_index(source) if source and not saved else None
+        settings = _going_on_from(saved, warm, settings).resolved(manifest)
         if saved:
             compatibility.check_resume(saved, folder, manifest, settings, ranks.size)
-        warm = read_index(source) if source and not saved else None
         if source and warm:
             compatibility.check_warm_start(warm, source, manifest, settings)
-        if settings.unseen_share is None:  # a run goes on as it began, and the first ones had no such option
-            share = (saved.settings.unseen_share or 0.0) if saved else unseen.DEFAULT_SHARE
-            settings = dataclasses.replace(settings, unseen_share=share)
         log.say(memory_check.require_for_training(manifest, settings, device, ranks))
 
         loads_all_rows = bool(saved or (warm and warm.id_space == manifest.id_space))
-        trainer = Trainer(reader, settings, folder, options, device, ranks, log, initialise=not loads_all_rows)
+        trainer = Trainer(
+            manifest, statistics, settings, folder, options, device, ranks, log, initialise=not loads_all_rows
+        )
         if saved:
             trainer.resume(saved)
         if source and warm:
-            trainer.checkpoints.load_result(source, warm)
+            trainer.start_from(source, warm, statistics)
+        start["settings"] = settings.as_json()
         position = trainer.progress.position
         replaces_a_run = not saved and (folder / INDEX).exists()
         log.start(afresh=not saved, replaces_a_run=replaces_a_run, epoch=position.epoch, step=position.step, **start)
@@ -119,22 +124,24 @@ def fit(
         return trainer.finish()
 
 
-def _training_reader(dataset: storage.PathLike, settings: Settings, ranks: Ranks) -> ShardReader:
-    reader = ShardReader(
-        dataset,
-        batch_size=settings.batch_size,
-        seed=settings.seed,
-        rank=ranks.rank,
-        world_size=ranks.size,
-        order="mixed" if settings.order == "mixed" else "interleaved",
-        kept=False,
-    )
-    if not reader.manifest.labelled:
+def _training_manifest(dataset: storage.PathLike, settings: Settings) -> Manifest:
+    manifest = ShardReader(dataset).manifest  # which refuses a dataset without training samples
+    if not manifest.labelled:
         raise DatasetError(f"{dataset} has no labels to train on. `hotset-train predict` can score it.")
-    if settings.patience and not reader.manifest.shards_of("validation"):
-        raise SettingsError(f"--patience stops by the validation loss, but {dataset} has no validation samples.")
-    check_present(storage.locate(dataset), reader.manifest.shards)  # now, and not hours into the run
-    return reader
+    if (settings.patience or settings.plateau) and not manifest.shards_of("validation"):
+        flag = "--patience" if settings.patience else "--plateau"
+        raise SettingsError(f"{flag} goes by the validation loss, but {dataset} has no validation samples.")
+    check_present(storage.locate(dataset), manifest.shards)  # now, and not hours into the run
+    return manifest
+
+
+def _going_on_from(saved: Checkpoint | None, warm: Checkpoint | None, settings: Settings) -> Settings:
+    """Weights keep their recipe, and a run its unseen share, unless the settings say otherwise."""
+    if (earlier := saved or warm) and settings.recipe is None:
+        settings = dataclasses.replace(settings, recipe=earlier.settings.recipe)
+    if saved and settings.unseen_share is None:
+        settings = dataclasses.replace(settings, unseen_share=saved.settings.unseen_share or 0.0)
+    return settings
 
 
 class Trainer:
@@ -142,7 +149,8 @@ class Trainer:
 
     def __init__(
         self,
-        reader: ShardReader,
+        manifest: Manifest,
+        statistics: Statistics,
         settings: Settings,
         folder: Path,
         options: RunOptions,
@@ -152,22 +160,38 @@ class Trainer:
         *,
         initialise: bool,
     ) -> None:
-        self.reader = reader
+        self.batch_size = settings.batch_size_for(manifest)
+        self.reader = reader = ShardReader(
+            str(manifest.location),
+            batch_size=self.batch_size,
+            seed=settings.seed,
+            rank=ranks.rank,
+            world_size=ranks.size,
+            order="mixed" if settings.order == "mixed" else "interleaved",
+            kept=False,
+        )
         self.settings = settings
         self.ranks = ranks
         self.log = log
         self.progress = Progress()
         self.check_steps = order.check_steps(len(reader), settings.checks)
         self.is_adaptive = settings.order == "adaptive"
-        manifest = reader.manifest
+        usual_gradient = _USUAL_GRADIENT * statistics.mean_weight / (self.batch_size * ranks.size)
         with self.progress.timing("setup"):
-            self.model = build_model(Columns.of(manifest), settings.shape, settings.seed).to(device)
+            self.model = models.build_model(Columns.of(manifest), settings.shape, settings.seed, settings.dropout)
+            if settings.is_robust:
+                models.fit_inputs(self.model, statistics)
+                models.start_at_click_rate(self.model, statistics.click_rate)
+            self.model.to(device)
             self.embedding = HotEmbedding(
                 manifest,
                 dim=settings.shape.dim,
                 placement=settings.placement,
                 optimizer=settings.optimizer,
                 lr=settings.learning_rate,
+                weight_decay=settings.weight_decay,
+                initial_range=_INITIAL_RANGE if settings.is_robust else None,
+                initial_accumulator_value=usual_gradient**2 if settings.is_robust else 0,
                 device=device,
                 seed=settings.seed if initialise else None,
                 staging_rows=settings.staging_rows,
@@ -176,21 +200,28 @@ class Trainer:
                 shard=ranks.size > 1,
                 check_finite=False,  # such gradients come with a loss that stops the run
             )
-            parameters = self.model.parameters()
-            optimizer = DenseOptimizer(parameters, settings.optimizer, settings.learning_rate, self.embedding.kernels)
+            optimizer = DenseOptimizer(
+                self.model.parameters(),
+                ADAM if settings.is_robust else settings.optimizer,
+                settings.mlp_learning_rate,
+                self.embedding.kernels,
+                settings.weight_decay,
+            )
+            served = optimizer.served(self.model)
             self.skipper = Skipper(self.embedding, settings.skipping, seed=settings.seed)
             self.unseen_ids = unseen.UnseenIds(manifest, settings.unseen_share or 0.0, settings.seed)
             self.step = Step(
                 self.embedding,
                 self.model,
                 optimizer,
-                batch_size=settings.batch_size,
+                batch_size=self.batch_size,
                 precision=settings.precision,
                 compile=settings.compile,
             )
-            self.train_on = captured(self.step)
-            self.scorer = Scorer(self.embedding, self.model, ranks)
-            self.validation = Validation(self.scorer, manifest, patient=settings.patience is not None)
+            with devices.seeded(device, 0):  # its trial runs draw dropout's masks
+                self.train_on = captured(self.step)
+            self.scorer = Scorer(self.embedding, served, ranks)
+            self.validation = Validation(self.scorer, manifest)
             ranks.barrier()  # or the wait for the slowest set-up would count as training
         self.checkpoints = CheckpointManager(
             folder=folder,
@@ -198,20 +229,30 @@ class Trainer:
             settings=settings,
             reader=reader,
             embedding=self.embedding,
-            model=self.model,
+            model=served,
             optimizer=optimizer,
             skipper=self.skipper,
             ranks=ranks,
         )
 
     def resume(self, saved: Checkpoint) -> None:
-        best = saved.best
-        if self.settings.patience:  # the weights to beat are scored anew, since the dataset may be another
-            self.checkpoints.load_result(self.checkpoints.folder, saved)
-            loss = self.validation.for_patience()["log_loss"]
-            last = Best(epoch=saved.position.epoch, step=saved.position.step, validation_loss=loss, files=saved.files)
-            best = dataclasses.replace(best or last, validation_loss=loss)
+        best = None
+        if self._may_be_best(
+            saved.position.epoch
+        ):  # the weights to beat are scored anew, as the dataset may be another
+            files = saved.best.files if saved.best else saved.files
+            self.checkpoints.load(files)
+            loss = self.validation.judge()["log_loss"]
+            last = Best(epoch=saved.position.epoch, step=saved.position.step, validation_loss=loss, files=files)
+            best = dataclasses.replace(saved.best or last, validation_loss=loss)
         self.checkpoints.resume(dataclasses.replace(saved, best=best), self.progress, self.log.note)
+
+    def start_from(self, run: Path, saved: Checkpoint, statistics: Statistics) -> None:
+        """The model that another run stands for is the first one, with its optimiser state."""
+        self.checkpoints.load_result(run, saved)
+        self.step.optimizer.start_from_served()
+        models.fit_inputs(self.model, statistics)
+        models.absorb_calibration(self.model, self.scorer.model)
 
     def train(self) -> None:
         settings = self.settings
@@ -228,12 +269,19 @@ class Trainer:
                             break
 
     def _train_on_stretch(self, batches: Batches) -> None:
+        settings = self.settings
         progress = self.progress
+        position = progress.position
+        factor = _RATE_CUT**progress.rate_cuts
+        self.step.set_rates(factor * settings.learning_rate, factor * settings.mlp_learning_rate)
         skipped_before = self.skipper.report()["samples_skipped"]
-        batches = self.skipper.filter(batches, batch_size=self.settings.batch_size)
-        batches = self.unseen_ids.substitute(batches, progress.position.epoch)
+        batches = self.skipper.filter(batches, batch_size=self.batch_size)
+        batches = self.unseen_ids.substitute(batches, position.epoch)
         samples = 0
-        with progress.timing("steps"), contextlib.closing(self.embedding.prefetch(batches)) as prefetched:
+        for_dropout = devices.seeded(
+            self.embedding.device, settings.seed, position.epoch, position.step, self.ranks.rank
+        )
+        with progress.timing("steps"), for_dropout, contextlib.closing(self.embedding.prefetch(batches)) as prefetched:
             for batch in prefetched:
                 self.train_on(batch)
                 samples += len(batch)
@@ -248,10 +296,15 @@ class Trainer:
         progress = self.progress
         position = progress.position
         is_due = position.step in self.check_steps
+        epochs_done = position.epoch + (position.step == len(self.reader))
+        may_be_best = is_due and self._may_be_best(epochs_done)
+        is_judged = may_be_best or (epochs_done > position.epoch and settings.is_robust and self.validation.has_samples)
+        # So a run with hardly a rate or a step leaves its first weights as they were.
+        reach = settings.mlp_learning_rate * progress.samples_trained
         loss = self.step.take_loss()
         with progress.timing("probes"):
             probed = self.validation.probe()
-            judged = self.validation.for_patience() if is_due else {}
+            judged = self.validation.judge(largest_offset=reach) if is_judged else {}
         if not math.isfinite(loss + (probed.get("log_loss") or 0) + (judged.get("log_loss") or 0)):
             raise RunError(
                 f"The loss is no longer finite, by step {position.step:,} of epoch {position.epoch + 1}. "
@@ -268,7 +321,8 @@ class Trainer:
             return
 
         self.log.say_check(progress, scores)
-        progress.update_best(judged.get("log_loss"))
+        if may_be_best:
+            progress.update_best(judged["log_loss"], settings.plateau)
         with progress.timing("staleness"):  # at the very end too, so that more epochs can follow as if planned
             self.skipper.measure(validation_loss=probed.get("log_loss"))
         if position.step == len(self.reader):
@@ -280,21 +334,31 @@ class Trainer:
                 self.checkpoints.save(progress)
             self.log.saved(position)
 
+    def _may_be_best(self, epochs_done: int) -> bool:
+        """Within its first epoch a model has seen no sample twice, and so has overfitted nothing."""
+        settings = self.settings
+        is_asked_for = bool(settings.patience or settings.plateau)
+        if is_asked_for and not self.validation.has_samples:
+            raise RunError("--patience and --plateau go by the validation loss, but all its samples have weight 0.")
+        return is_asked_for or (settings.keeps_best and epochs_done > 0 and self.validation.has_samples)
+
     def finish(self) -> dict[str, Any]:
         """Evaluate the weights that the run stands for, and write metrics.json."""
         manifest = self.reader.manifest
+        best = self.progress.best if self.settings.keeps_best else None
         with self.progress.timing("evaluation"):
-            self.checkpoints.load_best(self.progress.best)
-            splits = {split: self.scorer.of_split(manifest, split) for split in ("validation", "test")}
-            notes = [summary.dead_layer_note(self.model, manifest, self.embedding.device)]
+            if best and best.checks_since:
+                self.checkpoints.load(best.files)
+            held_out = {split: self.scorer.batches_of(manifest, split) for split in ("validation", "test")}
+            splits = {split: self.scorer.score(batches).by_kind() for split, batches in held_out.items()}
         skipping = self.skipper.report()
         if self.settings.skipping.active:
-            notes.append(summary.shortfall_note(skipping, manifest))
+            if note := summary.shortfall_note(skipping, self.settings.skipping.share, manifest):
+                self.log.note(note)
             skipping = summary.of_skipping(skipping, self.progress)
-        for note in filter(None, notes):
-            self.log.note(note)
         metrics = {
             **summary.of_progress(self.progress),
+            "best": best and summary.of_best(best),
             **splits,
             **summary.of_hardware(self.embedding),
             "skipping": skipping,

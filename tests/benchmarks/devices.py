@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import typer
 
+from hotset.schemas import Manifest
 from hotset.trainer import Settings, ShardReader, fit, predict
 from tests.trainer.generated import kaggle_like
 from tests.trainer.reference import index_of, interrupted
@@ -25,7 +26,7 @@ MOST_PROBABILITY_DIFFERENCE = 1e-4
 def compare(dataset, folder, settings):
     """Print the figures, and return the faults. `settings` has the device to hold against the CPU."""
     on_cpu = fit(dataset, folder / "cpu", dataclasses.replace(settings, device="cpu"))
-    steps = len(ShardReader(dataset, batch_size=settings.batch_size, order="mixed"))
+    steps = len(ShardReader(dataset, batch_size=settings.batch_size_for(Manifest.load(dataset)), order="mixed"))
     interrupted(dataset, folder / "resumed", settings, after_steps=steps * 2 // 3)
     resumed_at = index_of(folder / "resumed")["position"]["step"]
     resumed = fit(dataset, folder / "resumed", settings, resume=True)

@@ -1,11 +1,11 @@
-"""What each way of skipping costs and saves, over skip shares and seeds.
+"""What each way of skipping costs, over skip shares and seeds.
 
     hotset synth --rows 6000000 --out log.tsv
     hotset preprocess log.tsv --out DATASET --target-hot-share 0.75
     python -m tests.benchmarks.skipping DATASET --share 0.3 --share 0.5 --seeds 3
 
-Figures are means over validation and test, then over seeds, with the standard deviation. The change in AUC
-and the speed-up are taken against the run with the same seed and skipping off. The guard is off unless named.
+Figures are means over validation and test, then over seeds, with the standard deviation. The change in AUC is against
+the run with the same seed and skipping off. Only the default has the guard.
 """
 
 import contextlib
@@ -23,8 +23,8 @@ from hotset.trainer.checkpoint.manager import CheckpointManager
 from hotset.trainer.skipping import skipper
 
 METHODS = {
+    "default": {"guard": True, "share": None},
     "stale": {},
-    "stale, guarded": {"guard": True},
     "stale, paper's rule": {"rule": "paper"},
     "stale-updates": {"mode": "stale-updates"},
     "random": {"mode": "random"},
@@ -50,9 +50,8 @@ def measure(dataset, settings, patch=None):
         patch or contextlib.nullcontext(),
     ):
         metrics = fit(dataset, run, settings)
-    figures = {n: (metrics["validation"][n] + metrics["test"][n]) / 2 for n in ("auc", "log_loss", "calibration")}
-    seconds, reached = metrics["seconds"]["training"], metrics["skipping"]["share_reached"]
-    return {**figures, "seconds": seconds, "trained": metrics["samples_trained"], "reached": reached or 0}
+    figures = {n: (metrics["validation"][n] + metrics["test"][n]) / 2 for n in ("auc", "log_loss")}
+    return {**figures, "trained": metrics["samples_trained"]}
 
 
 def spread(values, style):
@@ -66,18 +65,13 @@ def main(
     method: Annotated[list[str] | None, typer.Option(help="; ".join(METHODS), show_default="all")] = None,
     seeds: int = 3,
     first_seed: int = 0,
-    model: str = "kaggle",
-    batch_size: int = 1024,
-    lr: float | None = None,
-    unseen_share: float | None = None,
+    model: str | None = None,
+    epochs: int = 1,
     device: str = "auto",
 ):
     runs = defaultdict(list)
     for seed in range(first_seed, first_seed + seeds):
-        shared = {"model": model, "batch_size": batch_size, "lr": lr, "device": device, "seed": seed}
-        shared["unseen_share"] = unseen_share
-        if not runs:  # loads the kernels, so that the first run is timed like the rest
-            measure(dataset, Settings(**shared), stopping_after(batch_size))
+        shared = {"model": model, "epochs": epochs, "keep": "last", "device": device, "seed": seed}
         runs["off", 0].append(last := measure(dataset, Settings(**shared, skip=Skipping(mode="off"))))
         for target in share or [0.3]:
             for name in method or METHODS:
@@ -88,19 +82,16 @@ def main(
                 runs[name, target].append(last := measure(dataset, Settings(**shared, skip=skip), patch))
                 print(f"seed {seed}, {name}, {target}: {last}, off: {runs['off', 0][-1]}", file=sys.stderr)
 
-    print("| Method | Target | Reached | Of all | AUC | Change | Log loss | Calibration | Speed-up |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
+    print("| Method | Target | Skipped | AUC | Change | Log loss |")
+    print("|---|--:|--:|--:|--:|--:|")
     for (name, target), results in runs.items():
         pairs = list(zip(results, runs["off", 0], strict=True))
         cells = [
             f"{target:.0%}",
-            f"{statistics.mean(run['reached'] for run in results):.1%}",
             f"{statistics.mean(1 - run['trained'] / off['trained'] for run, off in pairs):.1%}",
             spread([run["auc"] for run in results], ".4f"),
             spread([run["auc"] - off["auc"] for run, off in pairs], "+.4f"),
             spread([run["log_loss"] for run in results], ".4f"),
-            spread([run["calibration"] for run in results], ".2f"),
-            spread([off["seconds"] / run["seconds"] for run, off in pairs], ".2f"),
         ]
         print(f"| {name} | {' | '.join(cells)} |")
 

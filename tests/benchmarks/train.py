@@ -74,6 +74,7 @@ def main(
     repeats: int = 1,
     device: str = "auto",
     model: str = "kaggle",
+    recipe: str = "robust",
     optimizer: str = "adagrad",
     compile: bool = False,
     scale: float = 1.0,
@@ -81,7 +82,7 @@ def main(
 ):
     samples = samples or (GPU_SAMPLES if devices.choose(device).type == "cuda" else CPU_SAMPLES)
     programs = program or [*installed_peers(), *OURS]
-    shared = Settings(device=device, model=model, optimizer=optimizer, compile=compile)
+    shared = Settings(device=device, model=model, recipe=recipe, optimizer=optimizer, compile=compile)
     print("| Batch | Program | Samples/s | Kernels | Rows on the device, MiB | Peak on the GPU, MiB | Moved, MiB |")
     print("|--:|---|--:|---|--:|--:|--:|", flush=True)
     failed = []

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -144,6 +145,21 @@ def write_dataset(
         shards=tuple(shards),
         settings=made_with or {},
     ).save(folder)
+    return folder
+
+
+def rewritten(dataset, folder, **changes):
+    """A copy in which some columns are what a function makes of each shard's table."""
+    manifest = Manifest.load(shutil.copytree(dataset, folder))
+    shards = []
+    for shard in manifest.shards:
+        table = pq.ParquetFile(folder / shard.path).read()
+        for name, change in changes.items():
+            values = pa.array(np.asarray(change(table), table.field(name).type.to_pandas_dtype()))
+            table = table.set_column(table.column_names.index(name), table.field(name), values)
+        pq.write_table(table, folder / shard.path)
+        shards.append(dataclasses.replace(shard, bytes=(folder / shard.path).stat().st_size))
+    dataclasses.replace(manifest, shards=tuple(shards)).save(folder)
     return folder
 
 

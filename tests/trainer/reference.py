@@ -59,9 +59,9 @@ def plain_lookup(tables, ids):
 class RowwiseAdagrad(torch.optim.Adagrad):
     """Adagrad, but each row of `tables` has one sum, of its gradient's mean square."""
 
-    def __init__(self, tables, others, lr):
-        super().__init__(others, lr=lr)
-        self.squares = {table: torch.zeros(len(table), 1) for table in tables}
+    def __init__(self, tables, others, lr, first_sum=0.0):
+        super().__init__([{"params": list(others)}], lr=lr)
+        self.squares = {table: torch.full((len(table), 1), first_sum) for table in tables}
 
     @torch.no_grad()
     def step(self):
@@ -76,14 +76,21 @@ def plain_optimizer(name, parameters, lr=None):
     return {"sgd": torch.optim.SGD, "adagrad": torch.optim.Adagrad}[name](parameters, lr=lr or RATES[name])
 
 
+def standardised(model, dense):
+    if model.standardise is None:
+        return dense
+    return (dense * model.standardise.scale + model.standardise.shift).clamp(-5, 5)
+
+
 def plain_logits(dlrm, dense, vectors):
     """The paper's DLRM from the model's layers, with none of the trainer's kernels."""
-    bottom = vectors.sum(dim=1) if dlrm.bottom is None else dlrm.bottom(dense)
+    bottom = vectors.sum(dim=1) if dlrm.bottom is None else dlrm.bottom(standardised(dlrm, dense))
     features = torch.cat([bottom[:, None], vectors], dim=1)
     features = features if dlrm.norm is None else dlrm.norm(features)
     later, earlier = torch.tril_indices(features.shape[1], features.shape[1], offset=-1)
     products = (features[:, later] * features[:, earlier]).sum(dim=2)
-    return dlrm.top(torch.cat([bottom, products], dim=1))[:, 0]
+    inputs = torch.cat([vectors.flatten(1), bottom, products], dim=1)
+    return dlrm.top(inputs[:, -dlrm.top[0].in_features :])[:, 0]  # with the vectors, if it has room for them
 
 
 def plain_mean(table, lists):
@@ -111,7 +118,9 @@ def plain_tbsm(tbsm, columns, tables, batch):
         for age in range(max(map(len, lists)) + 1):
             own = [vectors[-age] if 0 < age <= len(vectors) else torch.zeros(vectors.shape[1]) for vectors in lists]
             own = own if age else [single[table] for table in listed]
-            bottom = tbsm.bottom(torch.tensor([1 - age / (history + 1), *sample.dense[0].tolist()]))
+            bottom = tbsm.bottom(
+                torch.tensor([1 - age / (history + 1), *standardised(tbsm, torch.tensor(sample.dense[0])).tolist()])
+            )
             vectors = [bottom, *own, *(vector for table, vector in single.items() if table not in listed)]
             products = [later @ earlier for i, later in enumerate(vectors) for earlier in vectors[:i]]
             event = tbsm.event(torch.cat([bottom, torch.stack(products), *own]))
@@ -124,27 +133,54 @@ def plain_tbsm(tbsm, columns, tables, batch):
     return torch.cat(logits)
 
 
+def start_robustly(model, manifest):
+    """Returns the samples' mean weight."""
+    samples = concatenate(list(ShardReader(manifest.location)))
+    rate = np.average(samples.labels, weights=samples.weights)
+    nn.init.constant_(model.top[-1].bias, np.log(rate / (1 - rate)))
+    if model.standardise:
+        dense = np.sort(samples.dense.astype(float), axis=0)
+        dense = dense.clip(dense[len(dense) // 1000], dense[-1 - len(dense) // 1000])
+        model.standardise.scale = torch.tensor(1 / dense.std(axis=0)).float()
+        model.standardise.shift = torch.tensor(-dense.mean(axis=0) / dense.std(axis=0)).float()
+    return 1.0 if samples.weights is None else float(samples.weights.mean(dtype=float))
+
+
 def train_plainly(manifest, settings, batches, world_size=1):
     """From the trainer's first weights, with `nn.Embedding`, `nn.EmbeddingBag` and `torch.optim`."""
-    tables = plain_tables(HotEmbedding(manifest, dim=settings.shape.dim, seed=settings.seed, device="cpu"))
+    settings = settings.resolved(manifest)
+    is_robust = settings.recipe == "robust"
+    first = {"seed": settings.seed, "initial_range": 0.01 if is_robust else None}
+    tables = plain_tables(HotEmbedding(manifest, dim=settings.shape.dim, device="cpu", **first))
     columns = Columns.of(manifest)
     model = build_model(columns, settings.shape, settings.seed)
-    if settings.optimizer == "rowwise-adagrad":
-        optimizer = RowwiseAdagrad(tables.parameters(), model.parameters(), settings.resolved().lr)
-    else:
-        optimizer = plain_optimizer(settings.optimizer, [*tables.parameters(), *model.parameters()], settings.lr)
+    batch_size = settings.batch_size * world_size
+    first_sum = (0.1 * start_robustly(model, manifest) / batch_size) ** 2 if is_robust else 0.0
+    of_rows = {
+        "sgd": lambda: torch.optim.SGD(tables.parameters(), settings.lr),
+        "adagrad": lambda: torch.optim.Adagrad(tables.parameters(), settings.lr, initial_accumulator_value=first_sum),
+        "rowwise-adagrad": lambda: RowwiseAdagrad(tables.parameters(), [], settings.lr, first_sum),
+    }[settings.optimizer]()
+    kind = torch.optim.Adam if is_robust else torch.optim.SGD if settings.optimizer == "sgd" else torch.optim.Adagrad
+    of_mlps = kind(model.parameters(), settings.mlp_lr)
+    served = {name: tensor.clone() for name, tensor in model.state_dict().items() if name != "calibration.offset"}
     by_name = {table.name: rows for table, rows in zip(manifest.tables, tables, strict=True)}
-    for batch in batches:
+    for step, batch in enumerate(batches, start=1):
         logits = (plain_tbsm if settings.model == "tbsm" else plain_dlrm)(model, columns, by_name, batch)
         weights = None if batch.weights is None else torch.from_numpy(batch.weights)
         losses = nn.functional.binary_cross_entropy_with_logits(
             logits, torch.from_numpy(batch.labels), weights, reduction="none"
         )
-        optimizer.zero_grad()
-        (losses.sum() / (settings.batch_size * world_size)).backward()
-        optimizer.step()
+        (losses.sum() / batch_size).backward()
+        for module, optimizer in ((tables, of_rows), (model, of_mlps)):
+            for parameter in module.parameters():
+                parameter.data *= 1 - optimizer.defaults["lr"] * settings.weight_decay
+            optimizer.step()
+            module.zero_grad()
+        for name, parameter in model.named_parameters():
+            served[name].lerp_(parameter.detach(), 4 / (step + 3) if is_robust else 1)
     rows = {f"rows/{t}/0": table.weight.detach() for t, table in enumerate(tables)}
-    return {**rows, **{f"model/{name}": tensor for name, tensor in model.state_dict().items()}}
+    return {**rows, **{f"model/{name}": tensor for name, tensor in served.items()}}
 
 
 def index_of(run):
@@ -163,12 +199,16 @@ def rows_of(tensors, table):
 
 
 def weights_of(run):
+    """Those that the steps made, which the calibration is not. Under weight decay, with all that the rows owe."""
     dim = index_of(run)["shape"]["dim"]
-    return {
-        name: tensor[:, :dim] if name.startswith("rows/") else tensor
-        for name, tensor in tensors_of(run).items()
-        if name.startswith(("rows/", "model/"))
-    }
+    tensors = tensors_of(run)
+    weights = {name: tensor for name, tensor in tensors.items() if name.startswith("model/")}
+    weights.pop("model/calibration.offset", None)
+    for name, rows in tensors.items():
+        if name.startswith("rows/"):
+            owed = (rows[:, -1:] - tensors["decay/clock"]).exp() if "decay/clock" in tensors else 1
+            weights[name] = rows[:, :dim] * owed
+    return weights
 
 
 def assert_same_run(run, other):

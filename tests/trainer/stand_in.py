@@ -418,6 +418,7 @@ def standing_in(*, hasty=None, ignoring=None):
         **{name: getattr(cuda, name) for name in ("device", "stream", "graph")},
         "Stream": functools.partial(Stream, cuda),
         "CUDAGraph": functools.partial(Graph, cuda),
+        "default_generators": [torch.default_generator] * GPUS,
         "is_available": lambda: True,
         "is_bf16_supported": lambda: True,
         "device_count": lambda: GPUS,

@@ -42,8 +42,8 @@ def test_fit_predict_and_tables(command, dataset, tmp_path):
 
     assert command("predict", tmp_path, dataset, "--out", tmp_path / "scores.parquet")[0] == 0
     scores, test = pq.read_table(tmp_path / "scores.parquet"), read_split(dataset, "test")
-    assert scores.column_names == ["row", "probability"]
-    assert scores["row"].equals(test["row"])
+    assert scores.column_names == ["row", "probability", "label"]
+    assert scores.drop_columns("probability").equals(test.select(["row", "label"]))
     right = np.where(test["label"].to_numpy(), scores["probability"], 1 - scores["probability"].to_numpy())
     assert -np.log(right).mean() == pytest.approx(metrics["test"]["log_loss"], abs=1e-4)
 
@@ -53,7 +53,7 @@ def test_fit_predict_and_tables(command, dataset, tmp_path):
 
     unlabelled = write_dataset(tmp_path / "unlabelled", labelled=False)
     assert command("predict", tmp_path, unlabelled, "--out", tmp_path / "scores.parquet")[0] == 0
-    assert pq.read_table(tmp_path / "scores.parquet").equals(scores)
+    assert pq.read_table(tmp_path / "scores.parquet").equals(scores.drop_columns("label"))
     assert "no labels to train on" in command("fit", unlabelled, "--out", tmp_path / "other")[2]
     assert "no labels to evaluate" in command("evaluate", tmp_path, unlabelled)[2]
 
@@ -64,7 +64,7 @@ def test_fit_predict_and_tables(command, dataset, tmp_path):
 def test_the_layers_have_the_widths_that_are_asked_for(command, short_dataset, tmp_path):
     assert command("fit", short_dataset, "--out", tmp_path, "--bottom", "", "--top", "7, 5")[0] == 0
     shapes = [tuple(weight.shape) for weight in load_model(tmp_path).model.parameters() if weight.ndim == 2]
-    assert shapes == [(16, 2), (7, 22), (5, 7), (1, 5)]
+    assert shapes == [(16, 2), (7, 3 * 16 + 22), (5, 7), (1, 5)]
     err = command("fit", short_dataset, "--out", tmp_path, "--bottom", "", "--top", "7", "--resume")[2]
     assert "--top 7,5, not 7." in err
     with pytest.raises(SettingsError, match="must be a tuple of widths"):
@@ -76,7 +76,7 @@ def test_predictions_carry_the_kept_columns_and_metrics_the_weights(command, lis
     assert command("predict", tmp_path, list_dataset, "--out", tmp_path / "scores.parquet")[0] == 0
     scores = pq.read_table(tmp_path / "scores.parquet")
     test = read_split(list_dataset, "test")
-    assert scores.drop_columns("probability").equals(test.select(["row", "request", "visit", "price", "time"]))
+    assert scores.drop_columns("probability").equals(test.select(["row", "request", "visit", "price", "time", "label"]))
     right = np.where(test["label"].to_numpy(), scores["probability"], 1 - scores["probability"].to_numpy())
     found = json.loads((tmp_path / "metrics.json").read_text())["test"]["log_loss"]
     assert found == pytest.approx(np.average(-np.log(right), weights=test["importance"]), abs=1e-5)
@@ -101,6 +101,10 @@ def test_predictions_carry_the_kept_columns_and_metrics_the_weights(command, lis
         ("--bottom 0", "--bottom is '0', but must be widths"),
         ("--patience 0", "--patience is 0"),
         ("--warm-start /nowhere", "/nowhere holds no checkpoint"),
+        ("--weight-decay -1", "at least 0"),
+        ("--weight-decay 20", "would wipe out the weights"),
+        ("--dropout 1", "below 1"),
+        ("--model tbsm --top-vectors", "--top-vectors is for the DLRM"),
         ("--lr 0", "above 0"),
         ("--lr 1e39", "that float32 can hold"),
         (f"--seed {2**63}", "below 2^63"),

@@ -50,7 +50,9 @@ def test_a_config_file_equals_the_same_settings_and_what_is_given_overrides_it(s
 
     command(short_dataset, "--out", tmp_path / "flags", "--config", config, "--batch-size", 1024, "--no-layer-norm")
     found = json.loads((tmp_path / "flags/metrics.json").read_text())["settings"]
-    assert found == expected | {"lr": 1, "batch_size": 1024, "layer_norm": False}, "a flag at its default counts too"
+    assert found == expected | {"lr": 1, "mlp_lr": 0.02, "batch_size": 1024, "layer_norm": False}, (
+        "a flag at its default counts too"
+    )
 
 
 @pytest.mark.parametrize(

@@ -38,8 +38,11 @@ from tests.trainer.stand_in import standing_in
 pytestmark = pytest.mark.slow
 
 RUNS = {
-    "resident": ("plain", {"placement": "resident", "optimizer": "sgd", "skip": OFF, "kernels": "plain"}),
-    "staged": ("plain", {"staging_rows": 60, "optimizer": "rowwise-adagrad", "skip": OFF}),
+    "resident": (
+        "plain",
+        {"placement": "resident", "recipe": "paper", "optimizer": "sgd", "skip": OFF, "kernels": "plain"},
+    ),
+    "staged": ("plain", {"weight_decay": 0.1, "staging_rows": 60, "optimizer": "rowwise-adagrad", "skip": OFF}),
     "skipping": ("plain", {}),
     "freezing": ("plain", {"skip": Skipping(mode="stale-updates")}),
     "lists": (

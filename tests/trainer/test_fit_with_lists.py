@@ -82,6 +82,6 @@ def test_tbsm_names_a_list_without_a_target(tmp_path):
 
 
 def test_tbsm_has_its_papers_rate_and_skips_nothing_unless_told_otherwise():
-    assert small(model="tbsm").resolved().skip == OFF
+    assert small(model="tbsm").skipping == OFF
     options = [{}, {"lr": 0.2}, {"optimizer": "sgd"}]
-    assert [small(model="tbsm", **each).resolved().lr for each in options] == [0.05, 0.2, 0.3]
+    assert [small(model="tbsm", recipe="paper", **each).learning_rate for each in options] == [0.05, 0.2, 0.3]

@@ -10,7 +10,11 @@ from tests.trainer.reference import OFF, small
 
 @pytest.mark.parametrize(
     "options",
-    [*({"optimizer": name} for name in memory.OPTIMIZERS), *({"placement": name} for name in memory.PLACEMENTS[1:])],
+    [
+        *({"optimizer": name} for name in memory.OPTIMIZERS),
+        *({"placement": name} for name in memory.PLACEMENTS[1:]),
+        {"weight_decay": 0.1},
+    ],
 )
 def test_rows_take_what_was_foretold(short_dataset, tmp_path, options):
     settings = small(staging_rows=100, skip=OFF, **options)
@@ -22,12 +26,12 @@ def test_rows_take_what_was_foretold(short_dataset, tmp_path, options):
     assert fit(short_dataset, tmp_path, settings)["embedding_bytes"] == rows
 
 
-@pytest.mark.parametrize("model", ["kaggle", "tbsm"])
+@pytest.mark.parametrize("model", ["standard", "kaggle", "tbsm"])
 def test_the_model_takes_what_was_foretold(list_dataset, tmp_path, model):
     settings = small(model=model, batch_size=500)
     fit(list_dataset, tmp_path, settings)
     weights = sum(parameter.nbytes for parameter in load_model(tmp_path).model.parameters())
-    assert memory.of_training(Manifest.load(list_dataset), settings.for_memory()).device["model"] == 3 * weights
+    assert memory.of_training(Manifest.load(list_dataset), settings.for_memory()).device["model"] == 5 * weights
 
 
 def test_tables_that_do_not_fit_name_the_option_that_helps(short_dataset, tmp_path, monkeypatch, capsys):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from hotset.schemas import Manifest, layout
-from hotset.trainer import Settings, Skipping, fit, load_model
+from hotset.trainer import Settings, fit, load_model
 from tests.trainer.generated import matrix, read_split
 from tests.trainer.reference import OFF, without_steps
 
@@ -18,35 +18,31 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def held_out(samples, tmp_path_factory):
     pytest.importorskip("dask")
-    from hotset.pipeline import preprocess
+    from hotset.pipeline import Coverage, preprocess
 
     folder = tmp_path_factory.mktemp("real")
     preprocess([samples / "criteo_kaggle_137k.tsv.gz"], folder / "dataset", hot_budget="15%", workers=1)
 
     def train(**options):
-        metrics = fit(folder / "dataset", folder / "run", Settings(batch_size=256, **options), overwrite=True)
+        metrics = fit(folder / "dataset", folder / "run", Settings(**options), overwrite=True)
+        hot = sum(metrics[split]["hot"]["samples"] for split in ("validation", "test"))
+        everyone = sum(metrics[split]["samples"] for split in ("validation", "test"))
+        assert hot / everyone == pytest.approx(Coverage.load(folder / "dataset").held_out_hot_samples)
         return (metrics["validation"]["auc"] + metrics["test"]["auc"]) / 2, metrics
 
     return train
 
 
-def test_the_defaults_learn_and_skipping_costs_little(held_out):
-    full, _ = held_out(skip=Skipping(mode="off"))
-    skipping, metrics = held_out()
-    assert full >= 0.753
-    assert skipping >= full - 0.002
-    assert metrics["samples_skipped"] >= 0.08 * (metrics["samples_skipped"] + metrics["samples_trained"])
+def test_the_defaults_beat_logistic_regression_are_calibrated_and_keep_their_best_epoch(held_out):
+    auc, metrics = held_out(epochs=2)
+    assert auc >= 0.762
+    assert metrics["test"]["calibration"] == pytest.approx(1, abs=0.03)
+    assert metrics["best"]["checks_since"] >= 8
+    assert metrics["samples_skipped"] >= 5000
 
 
-def test_the_papers_placement_and_order_learn(held_out):
-    assert held_out(placement="fae", skip=Skipping(mode="off"))[0] >= 0.753
-
-
-def test_patience_ends_at_the_best_epoch(held_out):
-    best_epoch, _ = held_out(model="small", skip=OFF)
-    patient, metrics = held_out(model="small", skip=OFF, epochs=4, patience=3)
-    assert patient >= best_epoch - 0.002
-    assert metrics["best"]["checks_since"] == 3
+def test_the_papers_recipe_placement_and_order_learn(held_out):
+    assert held_out(recipe="paper", model="small", batch_size=256, placement="fae", skip=OFF)[0] >= 0.75
 
 
 def test_a_warm_start_on_the_next_week_beats_a_fresh_one(samples, tmp_path):
@@ -81,4 +77,4 @@ def test_a_warm_start_on_the_next_week_beats_a_fresh_one(samples, tmp_path):
         inputs = (matrix(table, names)[all_old] for names in (manifest.dense_columns, manifest.id_columns))
         logits.append(load_model(tmp_path / run)(*map(torch.from_numpy, inputs)))
     assert len(logits[0]) > 5000
-    assert logits[0].equal(logits[1])
+    torch.testing.assert_close(*logits, rtol=0, atol=1e-6)

@@ -27,19 +27,23 @@ from tests.trainer.stand_in import standing_in
 
 @needs_stand_in
 @pytest.mark.slow
-@pytest.mark.parametrize(("precision", "launches", "in_a_row"), [("tf32", 42, 28), ("bf16", 57, 37)])
-def test_the_launches_of_the_kaggle_step(tmp_path, precision, launches, in_a_row):
+@pytest.mark.parametrize(
+    ("options", "launches", "in_a_row"),
+    [({}, 39, 28), ({"precision": "bf16"}, 52, 37), ({"model": "kaggle"}, 44, 30)],
+    ids=["default", "bf16", "kaggle"],
+)
+def test_the_launches_of_a_step_on_criteos_columns(tmp_path, options, launches, in_a_row):
     """Each of torch's operations counts as one, and each Triton kernel. docs/training.md gives these figures."""
     pytest.importorskip("triton")
     shape = {"table_rows": [50] * 26, "hot_rows": [10] * 26, "dense_columns": 13}
-    dataset = write_dataset(tmp_path / "dataset", train=6, validation=0, test=0, **shape)
+    dataset = write_dataset(tmp_path / "dataset", train=6, validation=0, test=0, seed=1, **shape)
     counts = []
 
     def count(batch):
         counts.append(np.array([len(cuda.launches), len(cuda.launches) - cuda.beside_the_path]))
 
     with standing_in() as cuda, before_each_step(count):
-        fit(dataset, tmp_path / "run", Settings(device="cuda", batch_size=2, precision=precision, staging_rows=200))
+        fit(dataset, tmp_path / "run", Settings(device="cuda", batch_size=2, staging_rows=200, **options))
     assert (counts[-1] - counts[-2]).tolist() == [launches, in_a_row]
 
 
@@ -53,8 +57,8 @@ def test_a_captured_step_follows_the_layers_rate(short_dataset, tmp_path, monkey
     monkeypatch.setattr(HotEmbedding, "prefetch", standing_still)
     fit(short_dataset, tmp_path, small(device=device, skip=OFF, batch_size=150))
     weights, squares = tensors_of(tmp_path)["rows/2/0"].split(4, dim=1)
-    assert weights.equal(layer(short_dataset).state_dict()["C3.weight"])
-    assert squares.any()
+    assert weights.equal(layer(short_dataset, initial_range=0.01).state_dict()["C3.weight"])
+    assert squares.max() > squares.min()
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)

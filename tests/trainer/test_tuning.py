@@ -1,4 +1,4 @@
-"""Validation at each check, --patience, and charts."""
+"""Validation at each check, the best weights, --patience, --plateau, and charts."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from hotset.schemas import SettingsError
-from hotset.trainer import RunError, evaluate, fit, load_model, predict, save_tables
+from hotset.trainer import HotEmbedding, RunError, evaluate, fit, load_model, predict, save_tables
 from tests.trainer.generated import write_dataset
 from tests.trainer.reference import OFF, assert_same_run, index_of, interrupted, small, tensors_of
 
@@ -35,7 +35,12 @@ def test_each_check_validates_even_without_skipping(dataset, tmp_path):
     assert len({check["validation_auc"] for check in checks}) == len(checks) == 5
     assert checks[-1]["validation_loss"] == pytest.approx(metrics["validation"]["log_loss"])
     assert checks[-1]["validation_auc"] == pytest.approx(metrics["validation"]["auc"])
-    assert metrics["best"] is None
+    assert metrics["best"] == {
+        "epoch": 0,
+        "step": 84,
+        "validation_loss": checks[-1]["validation_loss"],
+        "checks_since": 0,
+    }
 
 
 def test_a_patient_run_stands_for_its_best_check(dataset, stopped, tmp_path):
@@ -67,8 +72,8 @@ def test_a_stopped_run_goes_on_from_its_last_weights_only_with_more_patience(dat
     assert_same_run(run, stopped)
     assert fit(dataset, run, small(epochs=30, patience=3, **OVERFITTING), resume=True)["best"]["checks_since"] == 3
 
-    assert fit(dataset, run, small(epochs=epochs + 2, **OVERFITTING), resume=True)["best"] is None
-    fit(dataset, tmp_path / "whole", small(epochs=epochs + 2, **OVERFITTING))
+    assert fit(dataset, run, small(epochs=epochs + 2, keep="last", **OVERFITTING), resume=True)["best"] is None
+    fit(dataset, tmp_path / "whole", small(epochs=epochs + 2, keep="last", **OVERFITTING))
     assert_same_run(run, tmp_path / "whole")
     assert len(list(run.glob("checkpoint-*"))) == 1
 
@@ -95,16 +100,52 @@ def test_patience_that_comes_late_keeps_the_weights_that_it_found(dataset, stopp
     assert_same_run(tmp_path, stopped)
 
 
-def test_patience_scores_the_whole_split_up_to_its_cap_and_changes_no_step(tmp_path, monkeypatch):
+def test_judging_takes_the_whole_split_up_to_its_cap_and_changes_no_step(tmp_path, monkeypatch):
     dataset = write_dataset(tmp_path / "dataset", validation=3000)
-    options = {"order": "adaptive", "checks": 3, "batch_size": 40}
+    options = {"order": "adaptive", "checks": 3, "batch_size": 40, "keep": "last"}
     whole = fit(dataset, tmp_path / "plain", small(**options))["validation"]["log_loss"]
     fit(dataset, tmp_path / "patient", small(patience=9, **options))
-    monkeypatch.setattr("hotset.trainer.evaluation._PATIENCE_SAMPLES", 2500)
+    monkeypatch.setattr("hotset.trainer.scoring._JUDGED_SAMPLES", 2500)
     fit(dataset, tmp_path / "capped", small(patience=9, **options))
     found = [checks_of(tmp_path / run)[-1]["validation_loss"] for run in ("plain", "patient", "capped")]
-    assert [loss == pytest.approx(whole) for loss in found] == [False, True, False]
+    assert [loss == pytest.approx(whole) for loss in found] == [True, True, False]
     torch.testing.assert_close(tensors_of(tmp_path / "patient"), tensors_of(tmp_path / "plain"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("weight_decay", [0, 0.05])
+def test_more_epochs_give_no_worse_model_unless_the_last_weights_are_asked_for(dataset, tmp_path, weight_decay):
+    def train(name, **options):
+        metrics = fit(
+            dataset, tmp_path / name, small(weight_decay=weight_decay, **{**OVERFITTING, "lr": 0.3}, **options)
+        )
+        assert evaluate(tmp_path / name, dataset) == metrics["test"]
+        return metrics
+
+    best = train("best", epochs=8)
+    last = train("last", epochs=8, keep="last")
+    losses = [check["validation_loss"] for check in checks_of(tmp_path / "best")]
+    assert best["validation"]["log_loss"] == pytest.approx(min(losses))
+    assert best["best"]["epoch"] == np.argmin(losses) < 7
+    assert (last["best"], last["validation"]["log_loss"]) == (None, pytest.approx(losses[-1]))
+
+
+def test_within_the_first_epoch_no_checkpoint_is_written_for_being_the_best(dataset, tmp_path):
+    fit(dataset, tmp_path, small(), checkpoint_seconds=1e9)
+    assert (tmp_path / "log.jsonl").read_text().count('"event": "checkpoint"') == 1 < len(checks_of(tmp_path))
+
+
+def test_a_plateau_cuts_the_rates(dataset, tmp_path, monkeypatch):
+    rates = []
+    prefetch = HotEmbedding.prefetch
+    monkeypatch.setattr(
+        HotEmbedding, "prefetch", lambda self, batches: rates.append(self.lr) or prefetch(self, batches)
+    )
+    metrics = fit(dataset, tmp_path, small(epochs=10, plateau=2, **OVERFITTING))
+    losses = [check["validation_loss"] for check in checks_of(tmp_path)]
+    since_best = [len(losses[:end]) - 1 - np.argmin(losses[:end]) for end in range(1, 11)]
+    cuts = np.cumsum([since > 0 and since % 2 == 0 for since in since_best])
+    assert metrics["rate_cuts"] == cuts[-1] > 1
+    assert rates == pytest.approx([0.1, *(0.1 * 0.2 ** cuts[:-1])])
 
 
 def test_patience_needs_validation_samples(tmp_path):
@@ -131,10 +172,3 @@ def test_a_missing_tensorboard_is_named_before_any_work(dataset, tmp_path, monke
     with pytest.raises(RunError, match=r"\[tensorboard\] extra"):
         fit(dataset, tmp_path / "run", small(), tensorboard=True)
     assert not (tmp_path / "run").exists()
-
-
-@pytest.mark.parametrize(("value", "notes"), [(1.0, 0), (-100.0, 1)])
-def test_a_bottom_mlp_that_has_died_is_noted(short_dataset, tmp_path, monkeypatch, value, notes):
-    monkeypatch.setattr(torch.nn.init, "zeros_", lambda bias: torch.nn.init.constant_(bias, value))
-    metrics = fit(short_dataset, tmp_path, small(skip=OFF))
-    assert sum("ignores the dense columns" in note for note in metrics["notes"]) == notes

@@ -5,6 +5,7 @@ Each check raises a RunError that says what differs.
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from hotset.trainer.data.columns import Columns
 from hotset.trainer.errors import RunError
 
 _FIXED_FOR_AN_EPOCH = ("batch_size", "order", "seed")
-_NOTED_ON_RESUME = ("lr", "checks", "patience", *_FIXED_FOR_AN_EPOCH)
+_NOTED_ON_RESUME = ("lr", "mlp_lr", "weight_decay", "dropout", "checks", "patience", "plateau", *_FIXED_FOR_AN_EPOCH)
 
 
 def definitions_of(manifest: Manifest) -> dict[str, dict[str, Any]]:
@@ -47,7 +48,7 @@ def check_dataset(saved: Checkpoint, run: Path, manifest: Manifest) -> None:
 
 def check_resume(saved: Checkpoint, run: Path, manifest: Manifest, settings: Settings, world_size: int) -> None:
     check_dataset(saved, run, manifest)
-    fixed = ("optimizer", *(_FIXED_FOR_AN_EPOCH if saved.position.step else ()))
+    fixed = ("recipe", "optimizer", *(_FIXED_FOR_AN_EPOCH if saved.position.step else ()))
     differences = _differences(_by_flag(saved.settings, fixed), _by_flag(settings, fixed))
     if of_shape := _differences(saved.shape.options(), settings.shape.options()):
         differences = differences or f"--model {saved.settings.model} and {of_shape}"
@@ -62,7 +63,9 @@ def check_resume(saved: Checkpoint, run: Path, manifest: Manifest, settings: Set
 
 def changes_on_resume(saved: Checkpoint, settings: Settings) -> list[str]:
     """A sentence for each change that is allowed, but that changes the result."""
-    before, now = (_by_flag(each, _NOTED_ON_RESUME) for each in (saved.settings, settings))
+    names = tuple(name for name in _NOTED_ON_RESUME if name != "mlp_lr" or saved.settings.lr == settings.lr)
+    earlier = replace(saved.settings, mlp_lr=saved.settings.mlp_learning_rate)
+    before, now = (_by_flag(each, names) for each in (earlier, settings))
     return [f"{name} was {before[name]}, and is now {now[name]}." for name in before if before[name] != now[name]]
 
 
@@ -72,8 +75,8 @@ def check_warm_start(saved: Checkpoint, run: Path, manifest: Manifest, settings:
             f"The run in {run} is from an id space that is neither the dataset's nor its parent's, so its rows stand "
             "for other values. Preprocess the new logs with --extends and the dataset that the run was trained on."
         )
-    before = {**saved.shape.options(), "--optimizer": saved.settings.optimizer}
-    now = {**settings.shape.options(), "--optimizer": settings.optimizer}
+    before = {**saved.shape.options(), **_by_flag(saved.settings, ("recipe", "optimizer"))}
+    now = {**settings.shape.options(), **_by_flag(settings, ("recipe", "optimizer"))}
     if differences := _differences(before, now):
         raise RunError(f"The run in {run} was trained with {differences}. A warm start needs the same.")
     (check_dataset if saved.id_space == manifest.id_space else _check_columns)(saved, run, manifest)

@@ -2,7 +2,8 @@
 
 They go into a new folder, and the index is replaced last, so a crash at any point leaves a whole checkpoint. Rows are
 stored by table and id, as pieces named rows/<table number>/<first id> that are each [rows, weights and optimiser
-state]. So neither the placement, the hot budget nor the number of ranks shows.
+state]. So neither the placement, the hot budget nor the number of ranks shows. Under weight decay a row ends with its
+clock, as `embedding/decay.py` describes.
 """
 
 import dataclasses
@@ -24,20 +25,28 @@ from hotset.schemas import Manifest, records
 from hotset.trainer.checkpoint.index import FILE_NAME, INDEX, Checkpoint, read_index
 from hotset.trainer.data import vocabulary
 from hotset.trainer.distributed import Ranks
+from hotset.trainer.embedding import decay
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.embedding.numbering import Piece
 from hotset.trainer.embedding.state import set_records
 from hotset.trainer.errors import RunError, writing
 
 Groups = dict[str, dict[str, Tensor]]
-"""The tensors besides the rows: those of the "model", of its "optimizer" and of the "skipper"."""
+"""The tensors besides the rows: those of the "model", of its "optimizer", of the "skipper" and of the "decay"."""
 
 _FILE_BYTES = 128 << 20
 _DRAFT = re.compile(r"\.tmp\w{6}")
 """What safetensors leaves of a file when it is killed."""
 
 
-def read(run: Path, saved: Checkpoint, files: Mapping[str, int], take: Callable[[int, int, Tensor], None]) -> Groups:
+def read(
+    run: Path,
+    saved: Checkpoint,
+    files: Mapping[str, int],
+    take: Callable[[int, int, Tensor], None],
+    *,
+    settle: bool = True,
+) -> Groups:
     """Give `take` each piece of rows, in order, with its table's number and first id. Returns the other tensors."""
     incomplete = RunError(f"{run / INDEX} is damaged: the files that it lists hold only a part of the model.")
     tables = saved.tables
@@ -51,15 +60,29 @@ def read(run: Path, saved: Checkpoint, files: Mapping[str, int], take: Callable[
         table, first_id = map(int, rest.split("/"))
         if table >= len(tables) or not loaded[table] == first_id <= tables[table].num_embeddings - len(tensor):
             raise incomplete
-        take(table, first_id, tensor)
+        clock = groups["decay"].get("clock") if settle else None
+        take(table, first_id, tensor if clock is None else decay.settled(clock, tensor, saved.shape.dim))
         loaded[table] += len(tensor)
     if loaded != [table.num_embeddings for table in tables] or not groups["model"]:
         raise incomplete
     return groups
 
 
-def load(run: Path, saved: Checkpoint, files: Mapping[str, int], embedding: HotEmbedding, manifest: Manifest) -> Groups:
-    """`read`, with the rows going into `embedding`. If its dataset extends the checkpoint's, they get their new ids."""
+def load(
+    run: Path,
+    saved: Checkpoint,
+    files: Mapping[str, int],
+    embedding: HotEmbedding,
+    manifest: Manifest,
+    *,
+    exact: bool = False,
+) -> Groups:
+    """`read`, with the rows going into `embedding`. If its dataset extends the checkpoint's, they get their new ids.
+
+    If `exact`, the rows of a layer with weight decay still owe what they did, so that they go on with the same bits.
+    """
+    store = embedding.store
+    owing = store.decay if exact and saved.settings.weight_decay else None
 
     @functools.lru_cache(maxsize=1)  # the pieces come table by table
     def new_ids(table: int) -> NDArray[np.int64]:
@@ -69,9 +92,12 @@ def load(run: Path, saved: Checkpoint, files: Mapping[str, int], embedding: HotE
         ids = np.arange(first_id, first_id + len(piece))
         if saved.id_space != manifest.id_space:
             ids = new_ids(table)[ids]
-        set_records(embedding.store, embedding.numbering, table, ids, piece)
+        set_records(store, embedding.numbering, table, ids, piece)
 
-    return read(run, saved, files, take)
+    groups = read(run, saved, files, take, settle=not owing)
+    if owing:
+        owing.clock.copy_(groups["decay"]["clock"])
+    return groups
 
 
 def _tensors(run: Path, files: Mapping[str, int]) -> Iterator[tuple[str, Tensor]]:
@@ -83,8 +109,14 @@ def _tensors(run: Path, files: Mapping[str, int]) -> Iterator[tuple[str, Tensor]
         if zlib.crc32(content) != crc:
             raise RunError(f"{run / name} is damaged: its checksum is not the one in {INDEX}.")
         tensors = safetensors.torch.load(content)  # in no particular order
-        for key in sorted(tensors, key=lambda key: [part.rjust(20) for part in key.split("/")]):
+        for key in sorted(tensors, key=_place):
             yield key, tensors[key]
+
+
+def _place(name: str) -> list[int]:
+    """The rows come last, by table and first id."""
+    group, *numbers = name.split("/")
+    return list(map(int, numbers)) if group == "rows" else []
 
 
 def save(run: Path, index: Checkpoint, groups: Groups, embedding: HotEmbedding, ranks: Ranks) -> Checkpoint:

@@ -1,6 +1,7 @@
 """checkpoint.json: all of a checkpoint but its tensors.
 
-Format 1 is format 2 without lists, best weights, or shapes that are no preset's.
+Format 2 is format 3 with the recipe `paper` alone, and no weight decay. Format 1 is also without lists, best weights,
+or shapes that are no preset's.
 """
 
 import json
@@ -18,7 +19,7 @@ from hotset.trainer.data.order import Position
 from hotset.trainer.errors import RunError
 from hotset.trainer.progress import Best
 
-FORMAT_VERSIONS = (1, 2)
+FORMAT_VERSIONS = (1, 2, 3)
 INDEX = "checkpoint.json"
 FILE_NAME = re.compile(r"checkpoint-[0-9a-f]{12}/part-\d{5,}\.safetensors")
 
@@ -54,6 +55,7 @@ class Checkpoint:
     files: dict[str, int]
     """The CRC-32 of each file, by its path within the run."""
     best: Best | None = None
+    rate_cuts: int = 0
 
     @property
     def columns(self) -> Columns:
@@ -62,7 +64,7 @@ class Checkpoint:
     @property
     def result(self) -> dict[str, int]:
         """The files of the weights that the run stands for: its best ones, or else its last."""
-        return self.best.files if self.best else self.files
+        return self.best.files if self.best and self.settings.keeps_best else self.files
 
 
 def read_index(run: Path) -> Checkpoint:
@@ -85,10 +87,14 @@ def read_index(run: Path) -> Checkpoint:
 
 
 def _completed(data: Any) -> Any:
-    """An index of version 0.1, with what it left unsaid. There each id column has its table's name."""
-    if not isinstance(data, dict) or "shape" in data:
+    """An earlier format's index, with what it left unsaid. In version 0.1 each id column has its table's name."""
+    if not isinstance(data, dict) or not isinstance(data.get("settings"), dict):
+        return data
+    if data["format_version"] < 3:
+        data = {**data, "settings": {**data["settings"], "recipe": "paper"}}
+    if "shape" in data:
         return data
     settings = records.restore(Settings, data.get("settings"), "settings")
     tables = records.restore(list[Table], data.get("tables"), "tables")
-    shape = {"dim": settings.embedding_dim, "layer_norm": settings.layer_norm, **_FIRST_SHAPES[settings.model]}
+    shape = {"dim": settings.embedding_dim, "layer_norm": settings.layer_norm, **_FIRST_SHAPES[settings.preset]}
     return {**data, "shape": shape, "id_columns": {table.name: table.name for table in tables}}

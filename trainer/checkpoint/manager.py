@@ -14,7 +14,7 @@ from hotset.trainer.distributed import Ranks
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.models import Model
 from hotset.trainer.optimizer import DenseOptimizer
-from hotset.trainer.progress import Best, Progress
+from hotset.trainer.progress import Progress
 from hotset.trainer.skipping.skipper import Skipper
 
 _DISK_BYTES_PER_SECOND = 300e6  # a guess at a checkpoint's cost, until one has been timed
@@ -29,6 +29,7 @@ class CheckpointManager:
     reader: ShardReader
     embedding: HotEmbedding
     model: Model
+    """With the served weights."""
     optimizer: DenseOptimizer
     skipper: Skipper
     ranks: Ranks
@@ -64,15 +65,18 @@ class CheckpointManager:
         )
         model = {name: weights.contiguous().clone() for name, weights in self.model.state_dict().items()}
         groups = {"model": model, "optimizer": self.optimizer.state_dict(), "skipper": skipper}
+        if decay := self.embedding.store.decay:
+            groups["decay"] = {"clock": decay.clock}
         progress.best = files.save(self.folder, index, groups, self.embedding, self.ranks).best
         self._saved_at = time.monotonic()
         self._save_seconds = self._saved_at - started
 
     def resume(self, saved: Checkpoint, progress: Progress, note: Callable[[str], None]) -> None:
         """Load the last weights and all else, as far as it holds for today's dataset and settings."""
-        groups = self._load(self.folder, saved, saved.files)
+        groups = self._load(self.folder, saved, saved.files, exact=True)
         progress.position = saved.position
         progress.best = saved.best
+        progress.rate_cuts = saved.rate_cuts
         progress.samples_trained = saved.samples_trained
         progress.samples_skipped = saved.samples_skipped
         for phase, seconds in saved.seconds.items():
@@ -89,15 +93,15 @@ class CheckpointManager:
             note(change)
 
     def load_result(self, run: Path, saved: Checkpoint) -> None:
-        """Load the weights that a run stands for, with their optimiser state. The run may be another."""
+        """Load the weights that another run stands for, with their optimiser state."""
         self._load(run, saved, saved.result)
 
-    def load_best(self, best: Best | None) -> None:
-        if best and best.checks_since:
-            self._load(self.folder, read_index(self.folder), best.files)
+    def load(self, names: dict[str, int]) -> None:
+        """Some of this run's weights, to score them."""
+        self._load(self.folder, read_index(self.folder), names)
 
-    def _load(self, run: Path, saved: Checkpoint, names: dict[str, int]) -> files.Groups:
-        groups = files.load(run, saved, names, self.embedding, self.reader.manifest)
+    def _load(self, run: Path, saved: Checkpoint, names: dict[str, int], *, exact: bool = False) -> files.Groups:
+        groups = files.load(run, saved, names, self.embedding, self.reader.manifest, exact=exact)
         self.model.load_state_dict(groups["model"])
         self.optimizer.load_state_dict(groups["optimizer"])
         return groups

@@ -21,7 +21,6 @@ from hotset.trainer.data.batch import Batch
 from hotset.trainer.data.columns import Columns
 from hotset.trainer.data.window import Batches, Window, windows_of
 
-DEFAULT_SHARE = 0.25
 _LEAST_ROWS = 1000
 """In a smaller table, such as one of countries, even the later half is common, and a new value is rare."""
 _NEVER = np.iinfo(np.int32).max

@@ -1,4 +1,4 @@
-"""What the trainer reads of a dataset's vocabulary: which rows were counted, and where a parent's rows have moved."""
+"""What the trainer reads of a dataset's vocabulary: the rows' values and counts, and where a parent's have moved."""
 
 from collections.abc import Iterator
 
@@ -23,6 +23,16 @@ def counted_rows(manifest: Manifest, table: Table) -> int:
         counts = as_numpy(columns["count"])
         uncounted += int(np.count_nonzero(counts[max(layout.RESERVED_ROWS - part.first_id, 0) :] == 0))
     return table.num_embeddings - uncounted
+
+
+def values_of(manifest: Manifest, name: str, ids: NDArray[np.int32]) -> list[str | None]:
+    """The raw values of a few of a table's ids. The reserved ones have none."""
+    table = next(table for table in manifest.tables if table.name == name)
+    found = {}
+    for part, columns in _parts(manifest, table, ["value"]):
+        for id_ in ids[(ids >= part.first_id) & (ids < part.first_id + part.rows)].tolist():
+            found[id_] = columns["value"][id_ - part.first_id].as_py()
+    return [found[id_] for id_ in ids.tolist()]
 
 
 def new_ids(manifest: Manifest, table: Table, parent_rows: int) -> NDArray[np.int64]:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from hotset.schemas import Manifest, SettingsError, memory, storage
 from hotset.schemas.memory import WINDOW_SAMPLES
-from hotset.schemas.options import COUNT, NATURAL, RATE, check_arguments
+from hotset.schemas.options import COUNT, FACTOR, NATURAL, RATE, check_arguments
 from hotset.schemas.outputs import output_folder
 from hotset.trainer import device as devices
 from hotset.trainer import distributed, memory_check
@@ -61,6 +61,9 @@ class HotEmbedding(nn.Module):
     gradients.
 
     Args:
+        weight_decay: Each step shrinks all rows by `lr` times this. Only those in use are touched for that.
+        initial_range: The first weights are within plus and minus this. The default follows each table's size.
+        initial_accumulator_value: Where Adagrad's sums start, as in `torch.optim.Adagrad`.
         seed: For the first weights. None leaves them zeros, for a layer that is about to be loaded.
         process_group: The ranks that train together. The default is all of them.
         shard: Each of those ranks stores only its share of the cold rows. They must then also look up, save and
@@ -78,6 +81,9 @@ class HotEmbedding(nn.Module):
         placement: str = memory.SizeOptions.placement,
         optimizer: str = memory.SizeOptions.optimizer,
         lr: float | None = None,
+        weight_decay: float = 0,
+        initial_range: float | None = None,
+        initial_accumulator_value: float = 0,
         device: str | torch.device = "auto",
         seed: int | None = 0,
         staging_rows: int = memory.SizeOptions.staging_rows,
@@ -92,6 +98,8 @@ class HotEmbedding(nn.Module):
             OPTIONS[name].values.checked(name, value)
         check_arguments(COUNT, dim=dim, staging_rows=staging_rows)
         check_arguments(NATURAL, seed=seed or 0)
+        check_arguments(FACTOR, weight_decay=weight_decay, initial_range=initial_range or 0)
+        check_arguments(FACTOR, initial_accumulator_value=initial_accumulator_value)
         if shard and placement not in ("staged", "resident"):
             raise SettingsError(f"Placement {placement} cannot be sharded. Use staged.")
         self.dim = dim
@@ -107,13 +115,16 @@ class HotEmbedding(nn.Module):
         self._group = process_group
         self._ranks = Ranks()
         self._check_finite = check_finite
-        self._origin: str | None = f"seed {seed}"
+        self._origin: str | None = f"seed {seed}" + "".join(
+            f", {n:g}" for n in (initial_range, initial_accumulator_value) if n
+        )
         """Equal on two ranks if their rows are. None once that takes a checksum."""
         self._options = StoreOptions(
             rows=self.numbering.rows,
             hot_rows=self.numbering.hot_rows,
             dim=dim,
             optimizer=Optimizer.named(optimizer),
+            weight_decay=weight_decay,
             device=self.device,
             kernels=kernels,
             staging_rows=staging_rows,
@@ -124,7 +135,7 @@ class HotEmbedding(nn.Module):
         if process_group is not None:
             self._require_alike(self.ranks)
         if seed is not None:
-            initialise(self.store, self.numbering, seed)
+            initialise(self.store, self.numbering, seed, initial_range, initial_accumulator_value)
 
     def _allocate(self) -> None:
         options = self._options
@@ -139,7 +150,7 @@ class HotEmbedding(nn.Module):
         )
         memory_check.require(needed, self.device)
         self._placement = PLACEMENTS[self.placement](options)
-        self._placement.store.set_lr(self._lr)
+        self.lr = self._lr
         self.kernels = self._placement.store.kernels
         self._pending = PendingGradients()
         self._optimizer = SparseOptimizer(self._placement.store, check_finite=self._check_finite)
@@ -151,6 +162,8 @@ class HotEmbedding(nn.Module):
 
     @lr.setter
     def lr(self, lr: float) -> None:
+        if lr * self._options.weight_decay >= 1:
+            raise SettingsError(f"lr is {lr:g}, and its product with weight_decay must be below 1.")
         self._placement.store.set_lr(lr)
         self._lr = lr
 
@@ -169,9 +182,10 @@ class HotEmbedding(nn.Module):
         return self._placement.store
 
     def hot_records(self) -> Tensor:
-        """The device's records, which start with the latest values of the hot rows."""
+        """The hot rows' records on the device, with their latest values."""
         self._placement.flush_hot_rows()
-        return self._placement.store.records
+        store = self._placement.store
+        return store.settled(store.records[: self.numbering.hot_rows])
 
     def prefetch(
         self, batches: Iterable[Batch], *, window_samples: int = WINDOW_SAMPLES
@@ -329,6 +343,7 @@ class HotEmbedding(nn.Module):
             "dim": self.dim,
             "optimizer": self._options.optimizer.name.lower(),
             "lr": self._lr,
+            "weight_decay": self._options.weight_decay,
             "origin": self._origin,
         }
         if difference := ranks.first_difference(ours):
@@ -345,7 +360,7 @@ class HotEmbedding(nn.Module):
             "_group": None,
             "_ranks": Ranks(),
             "_options": dataclasses.replace(self._options, owners=Ranks()),
-            "records": self.store.copy_out(np.arange(self.numbering.rows)),
+            "records": self.store.settled(self.store.copy_out(np.arange(self.numbering.rows))),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:

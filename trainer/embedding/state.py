@@ -30,7 +30,7 @@ def state_of(manifest: Manifest, numbering: Numbering, store: Store) -> dict[str
     state = {ID_SPACE: torch.tensor(list(manifest.id_space.encode()), dtype=torch.uint8)}
     fields = _fields(store)
     for number, table in enumerate(manifest.tables):
-        records = store.copy_out(numbering.of_ids(number, np.arange(table.num_embeddings)))
+        records = store.settled(store.copy_out(numbering.of_ids(number, np.arange(table.num_embeddings))))
         for field, values in zip(fields, torch.split(records, list(fields.values()), dim=1), strict=True):
             state[f"{table.name}.{field}"] = values.contiguous()
     return state
@@ -86,5 +86,5 @@ def checksum(numbering: Numbering, store: Store) -> int:
 
 
 def _fields(store: Store) -> dict[str, int]:
-    squares = store.width - store.dim
+    squares = store.state_size
     return {"weight": store.dim, "squares": squares} if squares else {"weight": store.dim}

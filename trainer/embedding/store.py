@@ -16,6 +16,7 @@ from torch import Tensor
 
 from hotset.trainer import device as devices
 from hotset.trainer.distributed import Ranks
+from hotset.trainer.embedding.decay import Decay, settled
 from hotset.trainer.embedding.distinct import DistinctRows
 from hotset.trainer.embedding.host_rows import HostRows
 from hotset.trainer.kernels import choice
@@ -32,6 +33,7 @@ class StoreOptions:
     hot_rows: int
     dim: int
     optimizer: Optimizer
+    weight_decay: float
     device: torch.device
     kernels: str
     staging_rows: int
@@ -41,8 +43,8 @@ class StoreOptions:
 
     @property
     def width(self) -> int:
-        """Of a record, which is a row's weights and then its optimiser state."""
-        return self.dim + self.optimizer.state_size(self.dim)
+        """Of a record, which is a row's weights and then its optimiser state, and under weight decay a clock."""
+        return self.dim + self.optimizer.state_size(self.dim) + bool(self.weight_decay)
 
 
 class Store:
@@ -59,6 +61,8 @@ class Store:
         self.host = HostRows(boundary, options.rows, self.width, options.owners, options.cold_storage)
         self.on_write: Callable[[NDArray[np.int64]], None] = lambda rows: None
         """Hears of the rows that are changed by their numbers."""
+        self.decay = Decay(options.weight_decay, device) if options.weight_decay else None
+        self.state_size = options.optimizer.state_size(self.dim)
         self._optimizer = options.optimizer
         self._claims = devices.zeros((device_slots,), torch.int32, device)
         self._lr = {place: torch.zeros((), dtype=torch.float32, device=place) for place in (device, devices.HOST)}
@@ -78,34 +82,39 @@ class Store:
 
     def read(self, slots: Slots) -> Tensor:
         """The weights, [*slots.shape, dim] on the device. It waits for those that are on the host."""
+        if self.decay:
+            return self.decay.weights_of(self._read(slots, self.width), self.dim)
+        return self._read(slots, self.dim)
+
+    def _read(self, slots: Slots, width: int) -> Tensor:
         if isinstance(slots, Tensor):
             with devices.current(self.device):
-                return self.kernels.look_up(self.records, slots, self.dim)
+                return self.kernels.look_up(self.records, slots, width)
         rows = slots.ravel().astype(np.int64, copy=False)
         near, far = self._split(rows)
         if len(near):
-            weights = self.read(self.on_device(np.minimum(slots, self.boundary - 1)))
+            values = self._read(self.on_device(np.minimum(slots, self.boundary - 1)), width)
         else:
-            weights = self.records.new_zeros(*slots.shape, self.dim)
+            values = self.records.new_zeros(*slots.shape, width)
         if len(far) or self.host.is_sharded:
-            fetched = self.link.host_buffer(len(far), self.dim)
+            fetched = self.link.host_buffer(len(far), width)
             self.host.gather(rows[far], fetched)
             arrived = self.link.upload(fetched, "host_lookups").result()
-            weights.view(-1, self.dim).index_copy_(0, self.on_device(far), arrived)
-        return weights
+            values.view(-1, width).index_copy_(0, self.on_device(far), arrived)
+        return values
 
     def update(self, slots_n: Slots, gradients_nd: Tensor) -> None:
-        """Apply a gradient, which is on the device, for each lookup."""
+        """One step: apply a gradient, which is on the device, for each lookup."""
+        if self.decay:
+            self.decay.advance(self._lr[self.device])
         if isinstance(slots_n, Tensor):
-            with devices.current(self.device):
-                lr = self._lr[self.device]
-                self.kernels.update_rows(self._optimizer, self.records, self._claims, slots_n, gradients_nd, lr)
+            self._update_on_device(slots_n, gradients_nd)
             return
         rows = slots_n.astype(np.int64, copy=False)
         self.on_write(rows)
         near, far = self._split(rows)
         if len(near):
-            self.update(self.on_device(rows[near]), _some(gradients_nd, near))
+            self._update_on_device(self.on_device(rows[near]), _some(gradients_nd, near))
         if len(far):
             self._update_on_host(rows[far], _some(gradients_nd, far))
 
@@ -119,13 +128,27 @@ class Store:
         records = self.records.index_select(0, self.on_device(np.minimum(rows, self.boundary - 1))).cpu()
         return records.index_copy_(0, torch.from_numpy(far), fetched)
 
+    def settled(self, records: Tensor) -> Tensor:
+        """Records as weights and optimiser state alone."""
+        return settled(self.decay.clock, records, self.dim) if self.decay else records
+
     def copy_in(self, rows: NDArray[np.int64], records: Tensor) -> None:
-        """Set distinct rows from the host. Narrower records set the start of each."""
+        """Set distinct rows from the host. Narrower records set the start of each, or under decay all of it."""
+        if self.decay and records.shape[1] < self.width:
+            records = torch.nn.functional.pad(records, (0, self.width - records.shape[1]))
+            records[:, -1] = self.decay.clock.cpu()
         self.on_write(rows)
         near, far = self._split(rows)
         leading = self.records[:, : records.shape[1]]
         leading.index_copy_(0, self.on_device(rows[near]), _some(records, near).to(self.device))
         self.host.scatter(rows[far], _some(records, far).contiguous())
+
+    def _update_on_device(self, slots_n: Tensor, gradients_nd: Tensor) -> None:
+        if self.decay:
+            self.decay.settle(self.records, slots_n, self.dim)
+        with devices.current(self.device):
+            lr = self._lr[self.device]
+            self.kernels.update_rows(self._optimizer, self.records, self._claims, slots_n, gradients_nd, lr)
 
     def _update_on_host(self, rows: NDArray[np.int64], gradients: Tensor) -> None:
         leaving = self.link.download(gradients, "host_lookups")
@@ -134,6 +157,8 @@ class Store:
         self.host.gather(distinct.rows, records)
         claims = torch.zeros(len(records), dtype=torch.int32)
         slots = torch.from_numpy(distinct.inverse)
+        if self.decay:
+            self.decay.settle(records, torch.arange(len(records)), self.dim)
         lr = self._lr[devices.HOST]
         self._host_kernels.update_rows(self._optimizer, records, claims, slots, leaving.result(), lr)
         self.host.scatter(distinct.rows, records)

@@ -17,7 +17,15 @@ from torch import Tensor
 from hotset.schemas.compiling import compiled
 from hotset.trainer import intrinsics
 from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import EPSILON, PADDING, Optimizer
+from hotset.trainer.kernels.interface import (
+    ADAM_BETAS,
+    ADAM_EPSILON,
+    AVERAGE_POWER,
+    EPSILON,
+    LEAST_AVERAGE_SHARE,
+    PADDING,
+    Optimizer,
+)
 
 NAME = "fused"
 
@@ -31,6 +39,8 @@ _BIAS_SAMPLES = 64
 _AHEAD_ROWS = 16
 _ADAGRAD = Optimizer.ADAGRAD.value
 _ROWWISE_ADAGRAD = Optimizer.ROWWISE_ADAGRAD.value
+_TINY = 1e-30
+"""Adam's state of an idle weight is cut to zero here, or it would end as a denormal number, which is slow."""
 _LEAST_SHARE = 1 << 14
 """A thread with fewer values than this would not earn its waking."""
 
@@ -72,6 +82,16 @@ def relu_backward(grad_outputs: Tensor, outputs: Tensor, grad_bias: Tensor) -> T
 def update_dense(optimizer: Optimizer, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
     arguments = (optimizer != Optimizer.SGD, weights, state, gradients, np.float32(lr.item()))
     _run(_update_dense, _update_dense_on_all, weights.numel(), *arguments)
+
+
+def adam(
+    weights: Tensor, moments: Tensor, squares: Tensor, averages: Tensor, gradients: Tensor, lr: Tensor, steps: Tensor
+) -> None:
+    step, averaged = steps.tolist()
+    first, second = ADAM_BETAS
+    newest = max((AVERAGE_POWER + 1) / (averaged + AVERAGE_POWER), LEAST_AVERAGE_SHARE)
+    factors = np.array([lr.item() / (1 - first**step), 1 / (1 - second**step), newest], np.float32)
+    _run(_adam, _adam_on_all, weights.numel(), weights, moments, squares, averages, gradients, factors)
 
 
 def update_rows(
@@ -245,6 +265,31 @@ def _update_dense(
 
 
 @compiled
+def _adam(
+    share: int,
+    shares: int,
+    weights: Floats,
+    moments: Floats,
+    squares: Floats,
+    averages: Floats,
+    gradients: Floats,
+    factors: Floats,
+) -> None:
+    F = np.float32
+    rate, correction, newest = factors
+    first = np.uint64(len(weights) * share // shares)
+    for offset in range(len(_share_of(share, shares, len(weights)))):
+        i = first + np.uint64(offset)
+        moment = moments[i] + F(1 - ADAM_BETAS[0]) * (gradients[i] - moments[i])
+        square = squares[i] + F(1 - ADAM_BETAS[1]) * (gradients[i] * gradients[i] - squares[i])
+        moments[i] = F(0) if abs(moment) < F(_TINY) else moment
+        squares[i] = F(0) if square < F(_TINY) else square
+        weights[i] -= rate * moment / (np.sqrt(square * correction) + F(ADAM_EPSILON))
+        averages[i] += newest * (weights[i] - averages[i])
+        gradients[i] = 0
+
+
+@compiled
 def _update_rows(
     share: int,
     shares: int,
@@ -374,6 +419,12 @@ def _relu_backward_on_all(shares: int, arguments: Any) -> None:
 def _update_dense_on_all(shares: int, arguments: Any) -> None:
     for share in numba.prange(shares):
         _update_dense(numba.int64(share), shares, *arguments)
+
+
+@_parallel
+def _adam_on_all(shares: int, arguments: Any) -> None:
+    for share in numba.prange(shares):
+        _adam(numba.int64(share), shares, *arguments)
 
 
 @_parallel

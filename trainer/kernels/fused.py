@@ -1,7 +1,7 @@
 """A model's two kinds of layer, the MLP and the interaction, as few launches as can be.
 
-An MLP does its own backward pass. It adds its parameters' gradients to their `.grad` itself, on a branch, since nothing
-needs them before the optimiser's step. `DenseOptimizer` provides those `.grad`, and pads the weights' rows.
+An MLP does its own backward pass. It puts its parameters' gradients into their `.grad` itself, on a branch, since
+nothing needs them before the optimiser's step. `DenseOptimizer` provides those as zeros, and pads the weights' rows.
 """
 
 import contextlib
@@ -33,11 +33,11 @@ class FusedLayers:
         """A parameter, or a view of one, in the MLPs' type."""
         return self._operands.as_strided(parameter.shape, parameter.stride(), parameter.storage_offset())
 
-    def mlp(self, layers: nn.Sequential, inputs: Tensor) -> Tensor:
+    def mlp(self, layers: nn.Sequential, inputs: Tensor, dropout: float = 0) -> Tensor:
         weight = cast(nn.Linear, layers[0]).weight
         if missing := weight.stride(0) - inputs.shape[1]:
             inputs = torch.cat([inputs, self._zero.expand(len(inputs), missing)], dim=1)
-        return cast(Tensor, _MLP.apply(self, layers, inputs.to(self._operands.dtype), weight))  # type: ignore[no-untyped-call]
+        return cast(Tensor, _MLP.apply(self, layers, inputs.to(self._operands.dtype), dropout, weight))  # type: ignore[no-untyped-call]
 
     def interact(self, first_bd: Tensor, vectors_btd: Tensor, *, padded: bool = False) -> Tensor:
         _, vectors, dim = vectors_btd.shape
@@ -50,7 +50,9 @@ class _MLP(torch.autograd.Function):
     """`layers` are Linear and ReLU in turn. The first weight is an argument only so that autograd comes here."""
 
     @staticmethod
-    def forward(context: Any, fused: FusedLayers, layers: nn.Sequential, inputs: Tensor, _: Tensor) -> Tensor:
+    def forward(
+        context: Any, fused: FusedLayers, layers: nn.Sequential, inputs: Tensor, dropout: float, _: Tensor
+    ) -> Tensor:
         modules = list(layers)
         activations = [inputs]
         for number in range(0, len(modules), 2):
@@ -59,6 +61,9 @@ class _MLP(torch.autograd.Function):
             # With a ReLU, cuBLASLt does all three in one kernel.
             product = torch._addmm_activation if number + 1 < len(modules) else torch.addmm
             activations.append(product(fused.operand(linear.bias), activations[-1], weight.t()))
+            if dropout and number + 1 < len(modules):  # a dropped unit then looks like one that was off
+                activations[-1] = torch.dropout(activations[-1], dropout, train=True)
+        context.dropout = dropout
         context.fused = fused
         context.modules = modules
         context.save_for_backward(*activations)
@@ -77,14 +82,15 @@ class _MLP(torch.autograd.Function):
                 inputs, outputs = activations[layer : layer + 2]
                 has_relu = 2 * layer + 1 < len(modules)
                 if has_relu:
+                    gradient = gradient / (1 - context.dropout) if context.dropout else gradient
                     gradient = fused.kernels.relu_backward(gradient, outputs, linear.bias.grad)
                 with fused.branches.fork(gradient, inputs):
                     _add_product(_widened(linear.weight.grad, inputs), gradient.t(), inputs)
                     if not has_relu:
-                        linear.bias.grad.add_(gradient.sum(dim=0, dtype=torch.float32))
+                        torch.sum(gradient, dim=0, dtype=torch.float32, out=linear.bias.grad)
                 if layer or is_awaited:
                     gradient = gradient @ fused.operand(_widened(linear.weight, inputs))
-        return None, None, gradient if is_awaited else None, None
+        return None, None, gradient if is_awaited else None, None, None
 
 
 def _widened(weight: Tensor, inputs: Tensor) -> Tensor:

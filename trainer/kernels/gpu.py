@@ -5,13 +5,24 @@ A step is bound by its launches, so each kernel does as much as it can. A sample
 vector and then its looked-up ones. They are multiplied in tiles, so any number and size of them work.
 """
 
+import math
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from hotset.trainer.kernels import plain
-from hotset.trainer.kernels.interface import ALIGNMENT, EPSILON, PADDING, Optimizer
+from hotset.trainer.kernels.interface import (
+    ADAM_BETAS,
+    ADAM_EPSILON,
+    ALIGNMENT,
+    AVERAGE_POWER,
+    EPSILON,
+    LEAST_AVERAGE_SHARE,
+    PADDING,
+    Optimizer,
+)
 
 NAME = "fused"
 
@@ -20,6 +31,13 @@ _BLOCK = tl.constexpr(1024)
 _BIAS_SAMPLES = tl.constexpr(32)
 _ALIGNMENT = tl.constexpr(ALIGNMENT)
 _EPSILON = tl.constexpr(EPSILON)
+_MOMENT_SHARE = tl.constexpr(1 - ADAM_BETAS[0])
+_SQUARE_SHARE = tl.constexpr(1 - ADAM_BETAS[1])
+_LOG_FIRST_BETA = tl.constexpr(math.log(ADAM_BETAS[0]))
+_LOG_SECOND_BETA = tl.constexpr(math.log(ADAM_BETAS[1]))
+_ADAM_EPSILON = tl.constexpr(ADAM_EPSILON)
+_AVERAGE_POWER = tl.constexpr(AVERAGE_POWER)
+_LEAST_AVERAGE_SHARE = tl.constexpr(LEAST_AVERAGE_SHARE)
 _PADDING = tl.constexpr(PADDING)
 _SGD = tl.constexpr(Optimizer.SGD.value)
 _ROWWISE_ADAGRAD = tl.constexpr(Optimizer.ROWWISE_ADAGRAD.value)
@@ -73,6 +91,13 @@ def loss_backward(logits_b: Tensor, labels_b: Tensor, weights_b: Tensor, scale: 
 def update_dense(optimizer: Optimizer, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
     grid = (triton.cdiv(len(weights), _BLOCK.value),)
     _update_dense[grid](weights, state, gradients, lr, len(weights), optimizer.value)
+
+
+def adam(
+    weights: Tensor, moments: Tensor, squares: Tensor, averages: Tensor, gradients: Tensor, lr: Tensor, steps: Tensor
+) -> None:
+    grid = (triton.cdiv(len(weights), _BLOCK.value),)
+    _adam[grid](weights, moments, squares, averages, gradients, lr, steps, len(weights))
 
 
 def update_rows(
@@ -253,6 +278,42 @@ def _update_dense(
     gradient = tl.load(gradients + place, mask=place < size, other=0.0)
     _step(weights + place, state + place, gradient, lr, place < size, optimizer)
     tl.store(gradients + place, 0.0, mask=place < size)
+
+
+@triton.jit
+def _adam(
+    weights: tl.tensor,
+    moments: tl.tensor,
+    squares: tl.tensor,
+    averages: tl.tensor,
+    gradients: tl.tensor,
+    lr: tl.tensor,
+    steps: tl.tensor,
+    size: tl.constexpr,
+) -> None:
+    step = tl.load(steps).to(tl.float64)
+    rate = (tl.load(lr) / (1 - tl.exp(step * _LOG_FIRST_BETA))).to(tl.float32)
+    correction = (1 / (1 - tl.exp(step * _LOG_SECOND_BETA))).to(tl.float32)
+    newest = tl.maximum((_AVERAGE_POWER + 1) / (tl.load(steps + 1) + _AVERAGE_POWER), _LEAST_AVERAGE_SHARE)
+    place = tl.program_id(0).to(tl.int64) * _BLOCK + tl.arange(0, _BLOCK)
+    inside = place < size
+    gradient = tl.load(gradients + place, mask=inside, other=0.0)
+    moment = _move(moments + place, gradient, _MOMENT_SHARE, inside)
+    square = _move(squares + place, gradient * gradient, _SQUARE_SHARE, inside)
+    weight = tl.load(weights + place, mask=inside, other=0.0)
+    weight -= rate * moment / (tl.sqrt_rn(square * correction) + _ADAM_EPSILON)
+    tl.store(weights + place, weight, mask=inside)
+    _move(averages + place, weight, newest, inside)
+    tl.store(gradients + place, 0.0, mask=inside)
+
+
+@triton.jit
+def _move(means: tl.tensor, values: tl.tensor, share: tl.tensor, mask: tl.tensor) -> tl.tensor:
+    """Running means, by a share of the way to new values."""
+    mean = tl.load(means, mask=mask, other=0.0)
+    mean += share * (values - mean)
+    tl.store(means, mean, mask=mask)
+    return mean
 
 
 @triton.jit

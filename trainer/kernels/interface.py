@@ -12,6 +12,14 @@ from torch import Tensor
 
 EPSILON = 1e-10  # torch.optim.Adagrad's
 
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+
+AVERAGE_POWER = 3
+"""Step t counts in the weights' average as t to this power does, so that covers about the last quarter of the steps."""
+LEAST_AVERAGE_SHARE = 0.002
+"""Of the newest weights. The rows are not averaged, so the MLPs must not fall far behind them."""
+
 PADDING = -1
 """In place of an id, a row number or a slot, where there is no lookup. It reads as zeros, and updates nothing."""
 
@@ -68,10 +76,22 @@ class Kernels(Protocol):
     def update_dense(self, optimizer: Optimizer, weights: Tensor, state: Tensor, gradients: Tensor, lr: Tensor) -> None:
         """One step of `torch.optim`'s arithmetic, in place. It leaves the gradients zero."""
 
+    def adam(
+        self,
+        weights: Tensor,
+        moments: Tensor,
+        squares: Tensor,
+        averages: Tensor,
+        gradients: Tensor,
+        lr: Tensor,
+        steps: Tensor,
+    ) -> None:
+        """The same for `torch.optim.Adam`, and then the average moves. `steps` has the number of this step for each."""
+
     def update_rows(
         self, optimizer: Optimizer, records: Tensor, claims: Tensor, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor
     ) -> None:
-        """The same for the rows that were looked up: each one's gradients are summed, and then applied once.
+        """One step for the rows that were looked up: each one's gradients are summed, and then applied once.
 
         `claims` is int32 scratch with an entry for each record, by which repeated rows are found without a sort.
         """

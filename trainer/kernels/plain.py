@@ -4,7 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
-from hotset.trainer.kernels.interface import EPSILON, PADDING, Optimizer
+from hotset.trainer.kernels.interface import (
+    ADAM_BETAS,
+    ADAM_EPSILON,
+    AVERAGE_POWER,
+    EPSILON,
+    LEAST_AVERAGE_SHARE,
+    PADDING,
+    Optimizer,
+)
 
 NAME = "plain"
 
@@ -53,6 +61,19 @@ def update_dense(optimizer: Optimizer, weights: Tensor, state: Tensor, gradients
     gradients.zero_()
 
 
+def adam(
+    weights: Tensor, moments: Tensor, squares: Tensor, averages: Tensor, gradients: Tensor, lr: Tensor, steps: Tensor
+) -> None:
+    first, second = ADAM_BETAS
+    moments.lerp_(gradients, 1 - first)
+    squares.lerp_(gradients.square(), 1 - second)
+    step = steps[0].double()
+    divisors = (squares / (1 - second**step)).sqrt_().add_(ADAM_EPSILON)
+    weights.addcmul_(moments / divisors, (lr / (1 - first**step)).float(), value=-1)
+    averages.lerp_(weights, ((AVERAGE_POWER + 1) / (steps[1] + AVERAGE_POWER)).clamp(min=LEAST_AVERAGE_SHARE))
+    gradients.zero_()
+
+
 def update_rows(
     optimizer: Optimizer, records: Tensor, claims: Tensor, slots_n: Tensor, gradients_nd: Tensor, lr: Tensor
 ) -> None:
@@ -67,7 +88,7 @@ def update_rows(
     # Each lookup of a row now computes the same record, so their writes may come in any order.
     updated = records.index_select(0, slots_n)
     weights = updated[:, :dim]
-    state = updated[:, dim:]
+    state = updated[:, dim : dim + optimizer.state_size(dim)]
     if optimizer == Optimizer.ROWWISE_ADAGRAD:
         state.add_(totals.square().mean(dim=1, keepdim=True))
         weights.addcmul_(totals / state.sqrt().add_(EPSILON), lr, value=-1)

@@ -1,17 +1,41 @@
 """The models above the embedding tables. Each takes dense values, a vector for each lookup, and the lists' lengths."""
 
+import math
+from typing import cast
+
 import torch
+from torch import nn
 
 from hotset.schemas.models import Shape
 from hotset.trainer.data.columns import Columns
+from hotset.trainer.data.statistics import Statistics
 from hotset.trainer.models.dlrm import DLRM
 from hotset.trainer.models.tbsm import TBSM
 
 Model = DLRM | TBSM
 
 
-def build_model(columns: Columns, shape: Shape, seed: int = 0) -> Model:
+def build_model(columns: Columns, shape: Shape, seed: int = 0, dropout: float = 0) -> Model:
     """The same weights for the same seed, whatever the state of torch's own generator."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return TBSM(columns, shape) if shape.architecture == "tbsm" else DLRM(columns, shape)
+        return (TBSM if shape.architecture == "tbsm" else DLRM)(columns, shape, dropout)
+
+
+def fit_inputs(model: Model, statistics: Statistics) -> None:
+    if model.standardise and model.bottom:
+        model.standardise.fit(statistics, cast(nn.Linear, model.bottom[0]).weight)
+
+
+def absorb_calibration(model: Model, served: Model) -> None:
+    """Move the offset into the last bias of two models that have the same weights."""
+    if model.calibration:
+        for each in (model, served):
+            cast(nn.Linear, each.top[-1]).bias.data += model.calibration.offset
+        model.calibration.offset.zero_()
+
+
+def start_at_click_rate(model: Model, click_rate: float) -> None:
+    """Or the first steps would all push one way, which turns ReLUs off."""
+    rate = min(max(click_rate, 1e-9), 1 - 1e-9)
+    nn.init.constant_(cast(nn.Linear, model.top[-1]).bias, math.log(rate / (1 - rate)))

@@ -14,14 +14,15 @@ from torch.nn.functional import normalize, pad
 from hotset.schemas import SettingsError
 from hotset.schemas.models import EVENT_WIDTH, Shape, pairs_of
 from hotset.trainer.data.columns import Columns
-from hotset.trainer.models.layers import PLAIN, Layers, initialise, mlp
+from hotset.trainer.models.layers import PLAIN, Calibration, Layers, Standardise, bottom_mlp, initialise, mlp
 
 
 class TBSM(nn.Module):
     """Dense values and embedding vectors in, a logit for each sample out."""
 
-    def __init__(self, columns: Columns, shape: Shape) -> None:
+    def __init__(self, columns: Columns, shape: Shape, dropout: float) -> None:
         super().__init__()
+        self._dropout = dropout
         self._targets = targets_of(columns)
         self._others = [place for place in range(len(columns.ids)) if place not in self._targets]
         self._singles = len(columns.ids)
@@ -29,14 +30,18 @@ class TBSM(nn.Module):
         self._history = history = max(columns.max_lengths)
         vectors = len(self._targets) + len(self._others)
         features = shape.dim + pairs_of(vectors) + len(self._targets) * shape.dim
-        self.bottom = mlp([1 + len(columns.dense), *shape.bottom, shape.dim])
+        self.standardise = Standardise(len(columns.dense)) if shape.robust and columns.dense else None
+        self.bottom = bottom_mlp(1 + len(columns.dense), shape)
         self.event = mlp([features, EVENT_WIDTH], outputs=EVENT_WIDTH)
         self.metric = nn.Parameter(torch.eye(EVENT_WIDTH))
         self.attention = mlp([history, EVENT_WIDTH, EVENT_WIDTH], outputs=history)
         self.top = mlp([2 * EVENT_WIDTH, *shape.top], outputs=1)
+        self.calibration = Calibration() if shape.robust else None
         initialise(self)
 
     def forward(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, layers: Layers = PLAIN) -> Tensor:
+        if self.standardise:
+            dense_bc = self.standardise(dense_bc)
         events_ben = self._events(dense_bc, vectors_btd, lengths_bl, layers)
         history_bhn, target_b1n = torch.split(events_ben, [self._history, 1], dim=1)
         happened_bh = _ages(self._history, lengths_bl.device) <= lengths_bl.amax(dim=1, keepdim=True)
@@ -44,7 +49,9 @@ class TBSM(nn.Module):
         scores_bh = (history_bhn * (target_b1n @ (self.metric.T @ self.metric))).sum(dim=2)
         weights_bh = layers.mlp(self.attention, scores_bh).sigmoid()
         context_bn = (weights_bh.unsqueeze(2) * history_bhn).sum(dim=1)
-        return layers.mlp(self.top, torch.cat([context_bn, target_b1n.squeeze(1)], dim=1)).squeeze(1).float()
+        features = torch.cat([context_bn, target_b1n.squeeze(1)], dim=1)
+        logits_b = layers.mlp(self.top, features, self._dropout if self.training else 0).squeeze(1).float()
+        return self.calibration(logits_b) if self.calibration else logits_b
 
     def _events(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, layers: Layers) -> Tensor:
         """One small DLRM turns each event into a vector of length 1."""

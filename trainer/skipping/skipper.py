@@ -20,6 +20,7 @@ from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.skipping import decisions
 from hotset.trainer.skipping import threshold as thresholds
 from hotset.trainer.skipping.drift import Drift
+from hotset.trainer.skipping.guard import Guard
 from hotset.trainer.skipping.refill import Refill
 from hotset.trainer.skipping.threshold import Threshold
 
@@ -28,18 +29,14 @@ _THINNED_SHARE = 0.9
 """The weighted rule thins this share of the hot non-clicks. Fewer would need larger, noisier weights."""
 _MAX_CHANCE = 0.8
 _STALE_TABLE_SHARE = 0.95
-_GUARD_MARGIN = 1.005
 
 
 @dataclass(kw_only=True)
-class _State:
+class _State(Guard):
     snapshots: int = 0
     threshold: Threshold | None = None
     threshold_due: bool = False
     chance: float = 1.0
-    best_loss: float | None = None
-    halvings: int = 0
-    back_offs: int = 0
     hot_samples_after_warm_up: int = 0
     samples_skipped: int = 0
     clicks_skipped: int = 0
@@ -82,9 +79,9 @@ class Skipper:
         state = self._state
         if not self.options.active:
             return
-        if self.options.guard and validation_loss is not None:
-            self._guard(validation_loss)
         state.snapshots += 1
+        if self.options.guard and validation_loss is not None:
+            state.watch(state.snapshots, validation_loss)
         self._stale_bits = None
         if self._drift:
             uses = self._drift.measure(first=state.snapshots == 1)
@@ -118,6 +115,7 @@ class Skipper:
             offered = state.updates_after_warm_up + int(uses.sum())
         return {
             **dataclasses.asdict(self.options),
+            "share": self.options.target,
             "alpha": self._alpha,
             "share_reached": reached / offered if offered else None,
             "samples_skipped": skipped,
@@ -139,17 +137,8 @@ class Skipper:
 
     @property
     def _share(self) -> float:
-        return self.options.share / (1 << self._state.halvings)
-
-    def _guard(self, loss: float) -> None:
-        """Halve the share while the loss is clearly above its best, and double it again at each new best."""
-        state = self._state
-        if state.best_loss is None or loss < state.best_loss:
-            state.best_loss = loss
-            state.halvings = max(state.halvings - 1, 0)
-        elif self._warm and loss > state.best_loss * _GUARD_MARGIN:
-            state.halvings = min(state.halvings + 1, 10)
-            state.back_offs += 1
+        share = self.options.target / (1 << self._state.halvings)
+        return min(share, self._state.affordable_share()) if self.options.share is None else share
 
     def _filtered(self, batches: Iterable[Batch], batch_size: int, samples: int) -> Generator[Window, None, None]:
         windows = windows_of(batches, samples)

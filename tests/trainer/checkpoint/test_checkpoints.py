@@ -49,7 +49,8 @@ def run(half_done, tmp_path):
         {"order": "mixed", "skip": Skipping(mode="random"), "optimizer": "sgd"},
         {"order": "adaptive", "placement": "fae", "skip": Skipping(mode="stale-updates")},
         {"order": "adaptive", "skip": Skipping(rule="paper", drift="l2")},
-        {"placement": "hybrid"},
+        {"placement": "hybrid", "recipe": "paper"},
+        {"weight_decay": 0.3, "dropout": 0.2, "top_vectors": True, "plateau": 1},
     ],
 )
 @pytest.mark.slow
@@ -192,6 +193,21 @@ def test_the_second_format_opens_whole(tmp_path):
     metrics = fit(run / "dataset", run, settings_of(run, patience=3), resume=True)
     assert not [note for note in metrics["notes"] if "starts over" in note or "warms up again" in note]
     assert metrics["samples_trained"] > saved["samples_trained"]
+    assert (metrics["settings"]["recipe"], metrics["settings"]["mlp_lr"]) == ("paper", saved["settings"]["lr"])
+
+
+def test_the_third_format_opens_whole(tmp_path):
+    """The robust recipe with weight decay, on the second format's dataset. It must never be regenerated."""
+    dataset = FIXTURE.with_name("checkpoint-v2") / "dataset"
+    run = shutil.copytree(FIXTURE.with_name("checkpoint-v3"), tmp_path / "run")
+    saved = index_of(run)
+    assert (saved["format_version"], "decay/clock" in tensors_of(run)) == (3, True)
+    predict(run, dataset, tmp_path / "scores", device="cpu")
+    expected = json.loads((run / "first-predictions.json").read_text())
+    np.testing.assert_allclose(pq.read_table(tmp_path / "scores")["probability"][:8], expected, atol=1e-5)
+    metrics = fit(dataset, run, settings_of(run, epochs=3), resume=True)
+    assert not [note for note in metrics["notes"] if "starts over" in note or "warms up again" in note]
+    assert metrics["samples_trained"] > saved["samples_trained"]
 
 
 def test_failures_leave_the_last_checkpoint_intact(dataset, run, half_done, tmp_path):
@@ -257,7 +273,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused(dataset, run, tmp_path):
     refused("part-00000.safetensors is damaged")
     part.unlink()
     refused("cannot be read")
-    for change, message in (({"files": {}}, "only a part of the model"), ({"format_version": 3}, "Upgrade")):
+    for change, message in (({"files": {}}, "only a part of the model"), ({"format_version": 4}, "Upgrade")):
         (run / "checkpoint.json").write_text(json.dumps(saved | change))
         refused(message)
     (run / "checkpoint.json").write_text("{")

@@ -36,11 +36,15 @@ def test_the_shared_dataset_has_the_hard_cases(dataset):
 
 
 @pytest.mark.parametrize("kernels", ["fused", "plain"])
-@pytest.mark.parametrize("optimizer", ["adagrad", "sgd"])
+@pytest.mark.parametrize(
+    "options",
+    [{"top_vectors": True}, {"recipe": "paper"}, {"recipe": "paper", "optimizer": "sgd"}, {"weight_decay": 0.2}],
+    ids=["robust", "paper", "paper's sgd", "decay"],
+)
 @pytest.mark.parametrize("placement", PLACEMENTS)
-def test_each_placement_equals_plain_pytorch(dataset, tmp_path, placement, optimizer, kernels):
+def test_each_placement_equals_plain_pytorch(dataset, tmp_path, placement, options, kernels):
     # 48 staging rows hold one cold batch, so each window has one.
-    settings = small(placement=placement, optimizer=optimizer, kernels=kernels, skip=OFF, staging_rows=48, epochs=2)
+    settings = small(placement=placement, kernels=kernels, skip=OFF, staging_rows=48, **options)
     metrics = assert_equals_plain_pytorch(dataset, tmp_path, settings)
     moved = {purpose for purpose, size in metrics["bytes_moved"].items() if size}
     assert ("staging" in moved, "phase_changes" in moved) == (placement == "staged", placement == "fae")
@@ -55,13 +59,14 @@ def test_and_so_it_does_on_a_gpu(tmp_path, device, placement, optimizer, kernels
         tmp_path / "dataset", train=50, validation=10, test=10, hot_share=0.4, table_rows=(5, 24, 36)
     )
     options = {"placement": placement, "optimizer": optimizer, "kernels": kernels, "batch_size": 7, "staging_rows": 9}
+    options["weight_decay"] = 0.5 if placement in ("staged", "fae") and optimizer == "adagrad" else 0
     assert_equals_plain_pytorch(dataset, tmp_path / "run", small(device=device, skip=OFF, **options))
 
 
 @pytest.mark.parametrize("kernels", ["fused", "plain"])
 @pytest.mark.parametrize("placement", ["staged", "fae", "resident"])
 def test_and_with_the_weights_of_skipping(dataset, tmp_path, placement, kernels):
-    settings = small(placement=placement, kernels=kernels, staging_rows=48, epochs=2)
+    settings = small(placement=placement, kernels=kernels, staging_rows=48, epochs=2, skip=Skipping(share=0.3))
     with recording_batches() as trained:
         assert fit(dataset, tmp_path, settings)["samples_skipped"] > 300
     assert max(batch.weights.max() for batch in trained if batch.weights is not None) > 1.2
@@ -87,9 +92,9 @@ def test_fae_copies_only_used_rows_after_a_short_phase(tmp_path):
         {"hot_share": 0},
         {"hot_share": 1},
         {"table_rows": (9,), "hot_rows": (9,), "dense_columns": 0},
-        {"validation": 0, "test": 0, "train": 1},
+        {"validation": 0, "test": 0, "train": 4},
     ],
-    ids=["no hot", "no cold", "one hot table alone", "one sample"],
+    ids=["no hot", "no cold", "one hot table alone", "four samples"],
 )
 def test_lopsided_datasets_train(tmp_path, shape, placement):
     dataset = write_dataset(tmp_path / "dataset", **{"train": 300, **shape})
@@ -126,7 +131,7 @@ def test_bf16_learns_as_well(dataset, tmp_path, kernels):
 @on_a_gpu
 def test_and_so_does_lower_precision_on_a_gpu(tmp_path, device, options):
     dataset = write_dataset(tmp_path / "dataset", train=21, validation=0, test=40)
-    shared = {"skip": OFF, "optimizer": "sgd", "batch_size": 7, "order": "mixed"}
+    shared = {"skip": OFF, "optimizer": "sgd", "batch_size": 7, "order": "mixed", "recipe": "paper"}
     fit(dataset, tmp_path / "exact", small(**shared))
     fit(dataset, tmp_path / "rough", small(**shared, **options, device=device, kernels="fused"))
     with without_steps():
@@ -162,7 +167,7 @@ def test_a_batch_too_large_for_the_staging_area_is_looked_up_on_the_host(short_d
 
 
 def test_the_adaptive_order_follows_the_loss(dataset, tmp_path):
-    fit(dataset, tmp_path, small(order="adaptive", skip=OFF, batch_size=10, checks=1, epochs=3, lr=0.1))
+    fit(dataset, tmp_path, small(order="adaptive", skip=OFF, batch_size=10, checks=1, epochs=3, lr=0.1, recipe="paper"))
     events = map(json.loads, (tmp_path / "log.jsonl").read_text().splitlines())
     phases = [event for event in events if event["event"] == "check"]
     assert [phase["phase"] for phase in phases[:4]] == ["cold", "hot"] * 2

@@ -66,6 +66,7 @@ def main(architecture):
         test_fused.relu(gpu, 300, 16, torch.bfloat16)
         for optimizer in Optimizer:
             test_fused.descent(gpu, optimizer, 2500)
+        test_fused.adam(gpu, 2500, 1)
         gpu.loss_backward(*torch.zeros(3, 5), 0.5, torch.zeros(2, dtype=torch.float64))
         of_presets = dict(spilled)
         test_fused.interaction(gpu, 2, 70, 66, slot_type=torch.int64)

@@ -72,6 +72,13 @@ def descent(kernels, optimizer, size):
     return weights, state, gradients
 
 
+def adam(kernels, size, step):
+    weights, moments, averages, gradients = torch.randn(4, size)
+    squares = torch.rand(size)
+    kernels.adam(weights, moments, squares, averages, gradients, torch.tensor(0.1), torch.tensor([step, step + 1.0]))
+    return weights, moments, squares, averages, gradients
+
+
 @pytest.mark.parametrize(("dim", "columns"), SIZES)
 def test_lookup_and_interaction_both_ways(kernels, dim, columns):
     samples = 19 if dim < 16 else 2
@@ -151,6 +158,11 @@ def test_the_dense_update(kernels, optimizer):
     assert_same(lambda each: descent(each, optimizer, 2500), kernels)
 
 
+@pytest.mark.parametrize("step", [1, 30, 10**7])
+def test_adam_and_the_average(kernels, step):
+    assert_same(lambda each: adam(each, 2500, step), kernels)
+
+
 @pytest.mark.parametrize("l2", [False, True])
 @pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
 def test_the_snapshot_of_used_rows(kernels, l2):
@@ -175,6 +187,7 @@ def test_any_number_of_threads_gives_the_same_bits(kernels):
             interaction(kernels, 200, 16, 26),
             update(kernels, Optimizer.ADAGRAD, 4000, 16),
             descent(kernels, Optimizer.ADAGRAD, 50_001),
+            adam(kernels, 50_001, 3),
         )
 
     before = torch.get_num_threads()
@@ -194,5 +207,5 @@ def test_every_triton_kernel_compiles(architecture, tmp_path):
     code, output = finished(python("-m", "tests.trainer.kernels.ahead_of_time", architecture, **environment))
     assert code == 0, output
     spilled_bytes = json.loads(output.splitlines()[-1])
-    assert len(spilled_bytes) == 10
+    assert len(spilled_bytes) == 11
     assert not any(spilled_bytes.values()), "with Kaggle's and Terabyte's sizes, every value has a register"

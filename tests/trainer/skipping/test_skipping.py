@@ -207,6 +207,16 @@ def test_the_guard_backs_off_and_recovers(dataset, guard, shares):
     assert [entry["target_share"] for entry in skipper.report()["history"]] == shares
 
 
+@pytest.mark.parametrize(("pace", "share"), [(0.1, 0.02), (0.02, 0.1), (0.001, 0.3), (-0.001, 0.3)])
+def test_without_a_share_the_guard_skips_less_the_faster_the_model_learns(dataset, pace, share):
+    embedding, skipper = planted(dataset, share=None)
+    for snapshot in range(2, 8):
+        push(embedding, ALL_TOUCHED)
+        skipper.measure(validation_loss=0.5 * snapshot**-pace)
+        list(skipper.filter(ShardReader(dataset), batch_size=1024))
+    assert [entry["target_share"] for entry in skipper.report()["history"][1:]] == pytest.approx([share] * 5)
+
+
 def test_the_control_drops_any_hot_sample_and_no_cold_one(dataset):
     whole, (_, skipper) = everything(dataset), planted(dataset, mode="random", share=0.5)
     skipper.measure()
