@@ -93,7 +93,7 @@ def test_the_wheel_runs_outside_the_checkout_without_torch(log, tmp_path):
         "import sys; sys.modules['torch'] = None; sys.path = [p for p in sys.path if not p.endswith('.src')]; "
         "from hotset.pipeline.cli import main; main()"
     )
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "NUMBA_OPT": "0"}  # it compiles anew
     done = run(sys.executable, "-c", script, "preprocess", log, "--out", "out", cwd=tmp_path, env=environment)
     assert done.returncode == 0, done.stderr
     assert Manifest.load(tmp_path / "out").vocabulary_samples == 1800

@@ -124,7 +124,7 @@ def runs(request, dataset, short_dataset, list_dataset, tmp_path_factory):
     shutil.copytree(dataset, out / "datasets/plain")
     shutil.copytree(short_dataset, out / "datasets/short")
     shutil.copytree(list_dataset, out / "datasets/lists")
-    write_dataset(out / "datasets/tiny", train=3, validation=1, test=2)  # so some ranks have no sample at all
+    write_dataset(out / "datasets/tiny", train=3, validation=1, test=2, seed=2)  # so some ranks have no sample at all
     fit(dataset, out / "from-one", small())
     endings = run_ranks(size, WORKER, out, device)
     assert endings[1][0] == 3, "\n".join(output for _, output in endings)

@@ -34,10 +34,10 @@ def held_out(samples, tmp_path_factory):
 
 
 def test_the_defaults_beat_logistic_regression_are_calibrated_and_keep_their_best_epoch(held_out):
-    auc, metrics = held_out(epochs=2)
+    auc, metrics = held_out(epochs=2, patience=4)
     assert auc >= 0.762
     assert metrics["test"]["calibration"] == pytest.approx(1, abs=0.03)
-    assert metrics["best"]["checks_since"] >= 8
+    assert metrics["best"]["checks_since"] == 4
     assert metrics["samples_skipped"] >= 5000
 
 

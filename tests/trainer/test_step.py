@@ -37,13 +37,15 @@ def test_the_launches_of_a_step_on_criteos_columns(tmp_path, options, launches, 
     pytest.importorskip("triton")
     shape = {"table_rows": [50] * 26, "hot_rows": [10] * 26, "dense_columns": 13}
     dataset = write_dataset(tmp_path / "dataset", train=6, validation=0, test=0, seed=1, **shape)
+    shape = Settings(**options).shape
+    narrow = {"bottom": (8,) * len(shape.bottom), "top": (8,) * len(shape.top)}  # as many launches, but quicker ones
     counts = []
 
     def count(batch):
         counts.append(np.array([len(cuda.launches), len(cuda.launches) - cuda.beside_the_path]))
 
     with standing_in() as cuda, before_each_step(count):
-        fit(dataset, tmp_path / "run", Settings(device="cuda", batch_size=2, staging_rows=200, **options))
+        fit(dataset, tmp_path / "run", Settings(device="cuda", batch_size=2, staging_rows=200, **narrow, **options))
     assert (counts[-1] - counts[-2]).tolist() == [launches, in_a_row]
 
 

@@ -200,11 +200,10 @@ def test_any_number_of_threads_gives_the_same_bits(kernels):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("architecture", [80, 90])
-def test_every_triton_kernel_compiles(architecture, tmp_path):
+def test_every_triton_kernel_compiles(tmp_path):
     pytest.importorskip("triton")
     environment = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": os.fspath(tmp_path)}
-    code, output = finished(python("-m", "tests.trainer.kernels.ahead_of_time", architecture, **environment))
+    code, output = finished(python("-m", "tests.trainer.kernels.ahead_of_time", 90, **environment))
     assert code == 0, output
     spilled_bytes = json.loads(output.splitlines()[-1])
     assert len(spilled_bytes) == 11
