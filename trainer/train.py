@@ -236,10 +236,9 @@ class Trainer:
         )
 
     def resume(self, saved: Checkpoint) -> None:
+        """The weights to beat are scored anew, since the dataset may be another."""
         best = None
-        if self._may_be_best(
-            saved.position.epoch
-        ):  # the weights to beat are scored anew, as the dataset may be another
+        if self._may_be_best(saved.position.epoch):
             files = saved.best.files if saved.best else saved.files
             self.checkpoints.load(files)
             loss = self.validation.judge()["log_loss"]
@@ -278,9 +277,8 @@ class Trainer:
         batches = self.skipper.filter(batches, batch_size=self.batch_size)
         batches = self.unseen_ids.substitute(batches, position.epoch)
         samples = 0
-        for_dropout = devices.seeded(
-            self.embedding.device, settings.seed, position.epoch, position.step, self.ranks.rank
-        )
+        stretch = (position.epoch, position.step, self.ranks.rank)
+        for_dropout = devices.seeded(self.embedding.device, settings.seed, *stretch)
         with progress.timing("steps"), for_dropout, contextlib.closing(self.embedding.prefetch(batches)) as prefetched:
             for batch in prefetched:
                 self.train_on(batch)
@@ -299,7 +297,7 @@ class Trainer:
         epochs_done = position.epoch + (position.step == len(self.reader))
         may_be_best = is_due and self._may_be_best(epochs_done)
         is_judged = may_be_best or (epochs_done > position.epoch and settings.is_robust and self.validation.has_samples)
-        # So a run with hardly a rate or a step leaves its first weights as they were.
+        # Calibration may move no further, so that a run at a rate of nearly 0 keeps the predictions it began with.
         reach = settings.mlp_learning_rate * progress.samples_trained
         loss = self.step.take_loss()
         with progress.timing("probes"):

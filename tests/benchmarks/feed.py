@@ -58,7 +58,7 @@ def fit_without_steps(dataset, device, skip):
     from hotset.trainer.checkpoint.manager import CheckpointManager
     from hotset.trainer.embedding.numbering import Numbering
 
-    settings = Settings(batch_size=BATCH_SIZE, device=device, skip=Skipping(mode=skip))
+    settings = Settings(batch_size=BATCH_SIZE, device=device, skip=Skipping(mode=skip, share=0.3))
     reader = ShardReader(dataset, batch_size=1 << 16, order="mixed")
     numbering = Numbering(reader.manifest)
     uses = np.zeros(numbering.hot_rows, np.int32)
