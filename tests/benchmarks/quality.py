@@ -29,10 +29,11 @@ SPLITS = ("validation", "test")
 def has_dead_layer(dataset, run):
     model = load_model(run)
     varies = []
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.ReLU | torch.nn.Linear):
-            layer.register_forward_hook(lambda _, inputs, outputs: varies.append(bool(outputs.std(dim=0).any())))
     batch = next(iter(ShardReader(dataset, batch_size=4096, order="mixed")))
+    has_constant_inputs = not batch.dense.std(axis=0).any()
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.ReLU | torch.nn.Linear) and not (has_constant_inputs and "bottom" in name):
+            layer.register_forward_hook(lambda _, inputs, outputs: varies.append(bool(outputs.std(dim=0).any())))
     lists = {name: (ids.padded(max(ids.lengths.max(), 1)), ids.lengths) for name, ids in batch.lists.items()}
     lists = {name: tuple(map(torch.from_numpy, pair)) for name, pair in lists.items()}
     model(torch.from_numpy(batch.dense), torch.from_numpy(batch.ids), lists)
