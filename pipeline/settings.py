@@ -1,4 +1,4 @@
-"""The settings that shape a dataset. They are checked when built, fingerprinted, and kept in the manifest."""
+"""The settings that shape a dataset. They are checked against each other, fingerprinted, and kept in the manifest."""
 
 import hashlib
 import json
@@ -7,8 +7,6 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
-
-import numpy as np
 
 from hotset.schemas import layout, records
 from hotset.schemas.digests import stable_text
@@ -48,13 +46,7 @@ class DatasetSettings:
     reading_version: int = 1
 
     def __post_init__(self) -> None:
-        check_choice("--on-bad-row", self.on_bad_row, ("error", "skip"))
-        check_at_least("--embedding-dim", self.embedding_dim, 1)
-        check_at_least("--min-count", self.min_count, 1)
-        check_at_least("--seed", self.seed, 0)
         self._check_holdout_by()
-        if self.max_table_rows is not None:
-            check_at_least("--max-table-rows", self.max_table_rows, layout.RESERVED_ROWS)
         if self.target_hot_share is None:
             self.check_budget(total_rows=1 << 62)
         elif self.hot_budget is not None:
@@ -121,12 +113,6 @@ class DatasetSettings:
         return rows
 
 
-def budget_text(hot_budget: str | int | None, target_hot_share: float | None) -> str | None:
-    if hot_budget is None:
-        return DEFAULT_BUDGET if target_hot_share is None else None
-    return str(hot_budget)
-
-
 def parse_size(option: str, size: str | int, example: str = "4GiB") -> int:
     from dask.utils import parse_bytes  # here, so that `hotset --help` does not wait for Dask
 
@@ -145,28 +131,6 @@ def parse_share(share: object) -> Fraction | None:
         return Fraction(text[:-1]) / 100 if text.endswith("%") else Fraction(text)
     except (ValueError, ZeroDivisionError):
         return None
-
-
-def bad_share_ceiling(max_bad_share: float | str | None, on_bad_row: str) -> Fraction | None:
-    """It can stop a run but never changes a result, so it is not among the `DatasetSettings`."""
-    if max_bad_share is None:
-        return None
-    share = parse_share(max_bad_share)
-    if share is None or not 0 <= share <= 1:
-        raise SettingsError(f"--max-bad-share is a share from 0 to 1, such as 0.01 or 1%, not {max_bad_share}.")
-    if on_bad_row != "skip":
-        raise SettingsError("--max-bad-share limits what --on-bad-row skip sets aside. Give both, or neither.")
-    return share
-
-
-def check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise SettingsError(f"{option} is one of {', '.join(choices)}, not {value!r}.")
-
-
-def check_at_least(option: str, value: int, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise SettingsError(f"{option} must be a whole number of at least {least}, not {value!r}.")
 
 
 def fingerprint(*facts: object) -> str:

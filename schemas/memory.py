@@ -9,7 +9,7 @@ from typing import Any
 
 from hotset.schemas.manifest import Manifest
 from hotset.schemas.models import EVENT_WIDTH, PRESETS, Shape, pairs_of
-from hotset.schemas.options import COUNT, FACTOR, SWITCH, WIDTHS, check_fields, choice, option, path
+from hotset.schemas.options import COUNT, FACTOR, SWITCH, WIDTHS, Checked, choice, option, path
 
 RECIPES = ("robust", "paper")
 OPTIMIZERS = ("adagrad", "rowwise-adagrad", "sgd")
@@ -30,7 +30,7 @@ _LEAST_STEPS = 400
 
 
 @dataclass(frozen=True, kw_only=True)
-class SizeOptions:
+class SizeOptions(Checked):
     """The options of `fit` that size its memory. They are declared here since `hotset report` takes them too."""
 
     recipe: str | None = option(
@@ -56,9 +56,6 @@ class SizeOptions:
     cold_storage: str | None = option(
         None, path("FOLDER"), "Keep the host's rows in a file there, so that tables may exceed memory.", "Hardware"
     )
-
-    def __post_init__(self) -> None:
-        check_fields(self)
 
     @property
     def is_robust(self) -> bool:
@@ -89,8 +86,8 @@ class SizeOptions:
 class Options(SizeOptions):
     """All that a run's memory depends on, besides its dataset."""
 
-    skip: str | None = option(None, choice(SKIP_MODES), "What is skipped.")
-    ranks: int = option(1, COUNT, "The number of processes.")
+    skip: str | None = option(None, choice(SKIP_MODES), "What is skipped.", unset="stale; tbsm, hybrid: off")
+    ranks: int = option(1, COUNT, "The GPUs that torchrun is to train on.")
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,14 @@
 """Options as fields of a dataclass, each declared once with its values and its help. Errors name them as a user does.
 
 @dataclass(frozen=True)
-class Training:
+class Training(Checked):
     epochs: int = option(1, COUNT, "Passes over the data.")
-
-    def __post_init__(self) -> None:
-        check_fields(self)
 """
 
 import dataclasses
 import numbers
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +42,12 @@ def path(metavar: str) -> Values:
     return Values(str, metavar, "a path", lambda value: isinstance(value, str | os.PathLike), os.fspath)
 
 
-def _integer(least: int) -> Values:
+def unchecked(metavar: str, type: type = str) -> Values:
+    """For a value that has several forms, and is checked where it is read."""
+    return Values(type, metavar, "", lambda _: True, lambda value: value)
+
+
+def at_least(least: int) -> Values:
     def accepts(value: Any) -> bool:
         return _is_a(numbers.Integral, value) and least <= value <= _LARGEST_INTEGER
 
@@ -64,8 +66,8 @@ def _are_widths(value: Any) -> bool:
     return isinstance(value, tuple | list) and all(map(COUNT.accepts, value))
 
 
-COUNT = _integer(least=1)
-NATURAL = _integer(least=0)
+COUNT = at_least(1)
+NATURAL = at_least(0)
 SHARE = _number("SHARE", "at least 0 and below 1", lambda share: 0 <= share < 1)
 RATE = _number("RATE", "a number above 0 that float32 can hold", lambda rate: 0 < rate <= _LARGEST_FLOAT32)
 FACTOR = _number("X", "a number, at least 0, that float32 can hold", lambda factor: 0 <= factor <= _LARGEST_FLOAT32)
@@ -82,6 +84,11 @@ class Option:
     help: str
     panel: str | None
     default_in_words: str | None
+    is_argument: bool = False
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is dataclasses.MISSING
 
 
 def option(
@@ -91,17 +98,31 @@ def option(
     return dataclasses.field(default=default, metadata={"option": Option(flag, default, values, help, panel, unset)})
 
 
+def argument(values: Values, help: str) -> Any:
+    """A field that the command line takes by its place."""
+    return dataclasses.field(metadata={"option": Option("", dataclasses.MISSING, values, help, None, None, True)})
+
+
 def options_of(record: Any) -> dict[str, Option]:
     """The options that a dataclass declares, by the name of their field."""
     declared = {field.name: field.metadata["option"] for field in dataclasses.fields(record) if field.metadata}
     return {name: dataclasses.replace(found, flag=found.flag or flag(name)) for name, found in declared.items()}
 
 
-def check_fields(record: object) -> None:
-    for name, declared in options_of(record).items():
-        value = getattr(record, name)
-        if value is not None or declared.default is not None:
-            object.__setattr__(record, name, declared.values.checked(declared.flag, value))
+class Checked:
+    """The base of a dataclass of options, which are then checked as it is made."""
+
+    def __post_init__(self) -> None:
+        vars(self).update(self.check(vars(self)))
+
+    @classmethod
+    def check(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that are options and are set, in the form that is kept."""
+        return {
+            name: declared.values.checked(declared.flag, given[name])
+            for name, declared in options_of(cls).items()
+            if name in given and (given[name] is not None or declared.default is not None)
+        }
 
 
 def check_arguments(values: Values, **arguments: object) -> None:

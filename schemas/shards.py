@@ -1,9 +1,9 @@
-"""Shards on disk: their Arrow schema, their Parquet encoding, and reads that notice damage."""
+"""Shards on disk: their Arrow schema, their checksums, and reads that notice damage."""
 
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,6 @@ ROW_GROUP_SAMPLES = 1 << 17
 
 DATA_PAGE_VERSION = "1.0"
 """fastparquet reads pages of version 2.0 wrongly, without a word."""
-
-_MOST_PACKED_ROWS = 1 << 27
-"""It also misreads differences of over 28 bits, which the ids of a larger table can have."""
-
 
 _TYPES_WITHOUT_ALIAS = {
     layout.ID_LIST: pa.list_(pa.field("element", pa.int32(), nullable=False)),
@@ -81,46 +77,6 @@ def store(dataset: str, path: str, content: pa.Buffer) -> str:
     """Write one of a dataset's files, and return its checksum."""
     storage.write(f"{dataset}/{path}", memoryview(content))
     return checksum_of(content)
-
-
-class ShardWriter:
-    """Encodes one shard in memory, a row group at a time. The same row groups give the same bytes."""
-
-    def __init__(self, columns: Sequence[Column], table_rows: Mapping[str, int] | None = None) -> None:
-        self.samples = 0
-        self._schema = shard_schema(columns)
-        self._sink = pa.BufferOutputStream()
-        huge = {table for table, rows in (table_rows or {}).items() if rows > _MOST_PACKED_ROWS}
-        # Ids are small where they are common, so bit-packing leaves a codec little to gain.
-        paths = {c: f"{c.name}.list.element" if c.role == "list" else c.name for c in columns}
-        integers = [c for c in columns if c.role in ("row", "id", "list") and c.table not in huge]
-        packed = {paths[c]: "DELTA_BINARY_PACKED" for c in integers}
-        self._writer = pq.ParquetWriter(
-            self._sink,
-            self._schema,
-            use_dictionary=[c.name for c in columns if c.role in ("label", "dense", "weight")],
-            column_encoding=packed,
-            compression={path: "none" if path in packed else "zstd" for path in paths.values()},
-            data_page_version=DATA_PAGE_VERSION,
-            write_statistics=[layout.ROW],
-            write_page_checksum=True,
-            write_batch_size=1 << 14,
-            store_schema=False,
-        )
-
-    def append(self, arrays: Sequence[NDArray[Any] | pa.Array]) -> None:
-        """Add samples, given as one array for each column: Arrow's for lists and kept columns."""
-        if len(arrays[0]):
-            arrays = [as_arrow(array) if isinstance(array, np.ndarray) else array for array in arrays]
-            batch = pa.RecordBatch.from_arrays(arrays, schema=self._schema)
-            self._writer.write_batch(batch, row_group_size=ROW_GROUP_SAMPLES)
-            self.samples += batch.num_rows
-
-    def save(self, dataset: str, split: str, kind: str, part: int) -> Shard:
-        self._writer.close()
-        path, content = layout.shard_path(split, kind, part), self._sink.getvalue()
-        checksum = store(dataset, path, content)
-        return Shard(path=path, rows=self.samples, bytes=content.size, checksum=checksum, split=split, kind=kind)
 
 
 def check_present(dataset: str, files: Sequence[File]) -> None:

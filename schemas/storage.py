@@ -7,7 +7,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, cast
 from hotset.schemas.errors import SettingsError, StoreError
 
 PathLike = str | os.PathLike[str]
+Paths = PathLike | Sequence[PathLike]
 Watcher = Callable[[str], Callable[[Any], None]]
 """Is told of each new file, and returns the function that is then shown the file's bytes, in order."""
 
@@ -255,10 +256,8 @@ def remove_file(location: str) -> None:
 
 
 def remove_folder(folder: str) -> None:
-    if is_local(folder):
-        if os.path.exists(folder):
-            shutil.rmtree(folder)
-        return
-    # A store's `rm` takes every name that it is given as a glob, those of single files too.
+    """File by file: a store's `rm` takes every name as a glob, and a disk frees the pages of several files at once."""
     with ThreadPoolExecutor(_REMOVING_THREADS) as pool:
         list(pool.map(remove_file, [f"{folder}/{name}" for name in list_files(folder)]))
+    if is_local(folder) and os.path.exists(folder):
+        shutil.rmtree(folder)

@@ -1,10 +1,8 @@
 """The `hotset-train` command. It only parses and prints; torch is imported once a command needs it."""
 
-import inspect
 import json
 import os
 import sys
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -12,15 +10,11 @@ import typer
 from hotset import trainer
 from hotset.schemas import HotsetError
 from hotset.schemas.errors import printable
+from hotset.schemas.flags import example, given, with_flags
 from hotset.trainer.config import OPTIONS, from_options, read_config
 
-
-def _example(*commands: str) -> str:
-    return "\n\n".join(["Example:", *commands])
-
-
 app = typer.Typer(
-    epilog=_example("hotset-train fit criteo --out run", "hotset-train predict run criteo --out scores.parquet"),
+    epilog=example("hotset-train fit criteo --out run", "hotset-train predict run criteo --out scores.parquet"),
     help="Train a DLRM or a TBSM on a hotset dataset.",
     no_args_is_help=True,
     add_completion=False,
@@ -34,31 +28,14 @@ Device = Annotated[str, typer.Option(metavar=OPTIONS["device"].values.metavar, h
 ColdStorage = Annotated[str | None, typer.Option(metavar="FOLDER", help=OPTIONS["cold_storage"].help)]
 
 
-def _with_options_of_fit(command: Callable[..., None]) -> Callable[..., None]:
-    """Put a flag for each declared option in place of the command's `**options`."""
-    *parameters, _ = inspect.signature(command).parameters.values()
-    for key, option in OPTIONS.items():
-        flag = typer.Option(
-            help=option.help,
-            metavar=option.values.metavar,
-            rich_help_panel=option.panel,
-            show_default=option.default_in_words or True,
-        )
-        annotation = Annotated[option.values.type | None, flag]  # type: ignore[name-defined]
-        kind = inspect.Parameter.KEYWORD_ONLY
-        parameters.append(inspect.Parameter(key, kind, default=option.default, annotation=annotation))
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return command
-
-
 @app.command(
-    epilog=_example(
+    epilog=example(
         "hotset-train fit criteo --out run",
         "hotset-train fit criteo --out run --config tuned.toml --seed 1",
         "hotset-train fit terabyte --out run --model terabyte --optimizer rowwise-adagrad --cold-storage scratch",
     )
 )
-@_with_options_of_fit
+@with_flags(OPTIONS, negations=True)
 def fit(
     context: typer.Context,
     dataset: Dataset,
@@ -69,19 +46,14 @@ def fit(
     **options: Any,
 ) -> None:
     """Train a model, and evaluate it on the held-out splits."""
-    flags = {key: value for key, value in options.items() if _is_given(context, key)}
+    flags = given(context, options)
     settings, run = from_options({**(read_config(config) if config is not None else {}), **flags})
     metrics = trainer.fit(dataset, out, settings, **vars(run), progress=True)
     if os.environ.get("RANK", "0") == "0":
         print(_summary(metrics, out))
 
 
-def _is_given(context: typer.Context, key: str) -> bool:
-    source = context.get_parameter_source(key)
-    return source is not None and source.name == "COMMANDLINE"
-
-
-@app.command(epilog=_example("hotset-train predict run criteo --out scores.parquet"))
+@app.command(epilog=example("hotset-train predict run criteo --out scores.parquet"))
 def predict(
     run: RunFolder,
     dataset: Dataset,
@@ -95,7 +67,7 @@ def predict(
     print(f"Wrote {samples:,} predictions to {printable(out)}")
 
 
-@app.command(epilog=_example("hotset-train evaluate run criteo --split validation --by C9"))
+@app.command(epilog=example("hotset-train evaluate run criteo --split validation --by C9"))
 def evaluate(
     run: RunFolder,
     dataset: Dataset,
@@ -109,7 +81,7 @@ def evaluate(
     print(json.dumps(metrics, indent=1))
 
 
-@app.command(epilog=_example("hotset-train tables run --out tables"))
+@app.command(epilog=example("hotset-train tables run --out tables"))
 def tables(
     run: RunFolder,
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Gets <table>.npy for each table.")],

@@ -21,9 +21,9 @@ from hotset.schemas.options import (
     SHARE,
     SWITCH,
     WIDTHS,
+    Checked,
     Option,
     Values,
-    check_fields,
     choice,
     option,
     options_of,
@@ -42,7 +42,7 @@ _DEVICE = Values(str, "auto|cpu|cuda|cuda:N", "auto, cpu, cuda or cuda:N", lambd
 
 
 @dataclass(frozen=True, kw_only=True)
-class Skipping:
+class Skipping(Checked):
     """What is skipped once rows have gone stale. docs/skipping.md describes each option."""
 
     mode: str = option(
@@ -66,9 +66,6 @@ class Skipping:
     guard: bool = option(
         True, SWITCH, "Skip only as much as the validation loss allows.", "Skipping", flag="--skip-guard"
     )
-
-    def __post_init__(self) -> None:
-        check_fields(self)
 
     @property
     def active(self) -> bool:
@@ -193,7 +190,7 @@ class Settings(SizeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class RunOptions(Checked):
     """What one call of `fit` does about its folder. They are its keyword arguments, and no checkpoint keeps them."""
 
     resume: bool = option(False, SWITCH, "Go on from RUN's checkpoint.")
@@ -207,7 +204,7 @@ class RunOptions:
     )
 
     def __post_init__(self) -> None:
-        check_fields(self)
+        super().__post_init__()
         if self.resume and self.overwrite:
             raise SettingsError("--resume and --overwrite are at odds: pass one of them.")
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from hotset.schemas.outputs import locked
 from hotset.trainer.checkpoint.files import remove_unlisted
 from hotset.trainer.checkpoint.index import INDEX, Checkpoint, read_index
 from hotset.trainer.errors import RunError, writing
@@ -25,14 +24,9 @@ def claimed(run: Path, *, may_hold_a_run: bool) -> Iterator[None]:
         read_index(run)
     if INDEX in found and not may_hold_a_run:
         raise RunError(f"{run} already holds a run. Pass --resume to go on with it, or --overwrite to start over.")
-    with writing(run):
-        run.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(run / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise RunError(f"Another run is writing to {run}. Wait for it, or choose another --out.") from None
-    with lock:
+    with contextlib.ExitStack() as stack:
         with writing(run):
+            stack.enter_context(locked(run / _LOCK, run, RunError))
             remove_unlisted(run)
         yield
 

@@ -3,29 +3,29 @@
 from dataclasses import replace
 from fractions import Fraction
 
+from hotset.pipeline.chunks.gauge import gauge
+from hotset.pipeline.chunks.parsing import log_identities, parse
+from hotset.pipeline.chunks.rejected import write_rejected
+from hotset.pipeline.chunks.screen import screen, screen_finished
 from hotset.pipeline.commands.finished import FinishedDataset, announce_warnings, open_finished, reading_of
 from hotset.pipeline.inputs import files, sidecars
-from hotset.pipeline.inputs.files import InputFile, Paths
+from hotset.pipeline.inputs.files import InputFile
+from hotset.pipeline.options import ApplyOptions, taking
 from hotset.pipeline.parse.form import Reading
-from hotset.pipeline.report.coverage import hot_set_of
-from hotset.pipeline.report.figures import coverage_of
+from hotset.pipeline.report.figures import coverage_of, hot_set_of
+from hotset.pipeline.report.write import write_report
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
-from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DatasetSettings, bad_share_ceiling, check_choice, identity_of
-from hotset.pipeline.stages.copy import copy_vocabulary
-from hotset.pipeline.stages.gauge import gauge
-from hotset.pipeline.stages.index import index
-from hotset.pipeline.stages.parse import log_identities, parse
-from hotset.pipeline.stages.publish import publish
-from hotset.pipeline.stages.rejected import write_rejected
-from hotset.pipeline.stages.remap import remap_frozen
-from hotset.pipeline.stages.screen import screen, screen_finished
-from hotset.pipeline.stages.tally import tally
-from hotset.pipeline.stages.write import write
+from hotset.pipeline.settings import DatasetSettings, identity_of
+from hotset.pipeline.shards.manifest import manifest_of
+from hotset.pipeline.shards.row_tally import tally_rows
+from hotset.pipeline.shards.samples import ChunkSamples
+from hotset.pipeline.shards.write import write_shards
+from hotset.pipeline.vocab.extend import index
+from hotset.pipeline.vocab.remap import remap_frozen
+from hotset.pipeline.vocab.write import copy_vocabulary
 from hotset.schemas import layout
 from hotset.schemas.manifest import Manifest
-from hotset.schemas.storage import PathLike
 
 
 def run_stages(
@@ -45,57 +45,42 @@ def run_stages(
     copy_vocabulary(build, vocabulary)
     write_rejected(build, log)
     known = index(build, vocabulary, settings.schema)
-    samples = remap_frozen(build, log, known)
-    build.discard(known.spills)
-    rows = tally(build, vocabulary, hot_set_of(old.coverage))
-    shards, tallies = write(build, samples, rows)
+    samples = ChunkSamples(log, remap_frozen(build, log, known))
+    rows = tally_rows(build, vocabulary, hot_set_of(old.coverage))
+    shards, tallies = write_shards(build, samples, rows)
 
+    manifest = manifest_of(build, samples, rows, shards, settings)
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=(), loads=None)
-    return publish(build, vocabulary, samples, shards, coverage, settings, old.coverage)
+    write_report(build.dataset, manifest, coverage, settings, old.coverage)
+    return build.publish(manifest)
 
 
-def apply(
-    dataset: PathLike,
-    inputs: Paths,
-    out: PathLike,
-    *,
-    split: str = "test",
-    on_bad_row: str = "error",
-    max_bad_share: float | str | None = None,
-    pad_short_rows: bool = False,
-    overwrite: bool = False,
-    workers: int | None = None,
-    memory: str | int | None = None,
-    scheduler: str | None = None,
-    scratch: PathLike | None = None,
-    progress: bool = False,
-) -> Manifest:
+@taking(ApplyOptions)
+def apply(options: ApplyOptions) -> Manifest:
     """Encode new logs with a dataset's vocabulary and hot set. They become the `split` of `out`.
 
     Only logs for the test split may lack labels.
     """
-    check_choice("--split", split, layout.SPLITS)
-    old = open_finished(dataset, out)
+    old = open_finished(options.dataset, options.out)
     settings = replace(
         old.settings,
         holdout="0",
         holdout_by="tail",
-        frozen=split == "train",
-        on_bad_row=on_bad_row,
-        pad_short_rows=pad_short_rows,
+        frozen=options.split == "train",
+        on_bad_row=options.on_bad_row,
+        pad_short_rows=options.pad_short_rows,
     )
     reading = reading_of(settings, old)
-    ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
-    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
-    found, passed_over = files.find_files(settings.schema, Progress(shown=progress).each, **{split: inputs})
+    ceiling = options.bad_share_ceiling
+    parts = {options.split: options.inputs}
+    found, passed_over = files.find_files(settings.schema, Progress(shown=options.progress).each, **parts)
     with start_build(
-        out,
+        options.out,
         options,
-        identity=identity_of("apply", split, old.manifest, settings, [file.stamp for file in found]),
+        identity=identity_of("apply", options.split, old.manifest, settings, [file.stamp for file in found]),
         settings=settings,
         log_identities=log_identities(found, reading),
         reads=[f"{old.location}/{layout.MANIFEST}", *(file.location for file in found)],
-        overwrite=overwrite,
     ) as build:
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))

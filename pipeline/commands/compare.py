@@ -5,39 +5,32 @@ import tempfile
 import numpy as np
 
 from hotset.pipeline.commands.finished import FinishedDataset, open_finished
+from hotset.pipeline.options import CompareOptions, taking
 from hotset.pipeline.report.comparison import Comparison
-from hotset.pipeline.runtime.resources import Resources
+from hotset.pipeline.report.matching import Side, match
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.stages.index import index
-from hotset.pipeline.stages.match import Side, match
+from hotset.pipeline.vocab.extend import index
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogSchema
-from hotset.schemas.storage import PathLike
 
 
-def compare(
-    dataset: PathLike,
-    against: PathLike,
-    *,
-    workers: int | None = None,
-    memory: str | int | None = None,
-    progress: bool = False,
-) -> Comparison:
+@taking(CompareOptions)
+def compare(options: CompareOptions) -> Comparison:
     """What changed from the dataset `against` to `dataset`. The two must have the same tables."""
-    now = open_finished(dataset)
-    before = open_finished(against)
+    now = open_finished(options.dataset)
+    before = open_finished(options.against)
     _check_same_tables(now, before)
     schema = now.settings.schema
-    runner = Runner(Resources(workers=workers, memory=memory, progress=progress))
+    runner = Runner(options)
     with tempfile.TemporaryDirectory(prefix="hotset-") as runner.scratch:
         sides = [_side(runner, now, schema, "index"), _side(runner, before, schema, "index old")]
         tables = match(runner, schema, *sides)
     return Comparison(now=now.coverage, before=before.coverage, tables=tuple(tables))
 
 
-def _side(runner: Runner, dataset: FinishedDataset, schema: LogSchema, step: str) -> Side:
+def _side(runner: Runner, dataset: FinishedDataset, schema: LogSchema, stage: str) -> Side:
     hot_rows = {table.name: table.hot_rows for table in dataset.manifest.tables}
-    known = index(runner, dataset.vocabulary, schema, step=step, with_counts=True)
+    known = index(runner, dataset.vocabulary, schema, stage=stage)
     return Side(known, np.array([hot_rows[table.name] for table in schema.tables]))
 
 

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hotset.pipeline.data.lookup import Lookup
-from hotset.pipeline.data.migration import check_migration
-from hotset.pipeline.data.vocabulary import Vocabulary
 from hotset.pipeline.parse import requests
 from hotset.pipeline.parse.batch import LineBatch
 from hotset.pipeline.parse.faults import FatalLine
 from hotset.pipeline.parse.finishing import finish, read_arrays
 from hotset.pipeline.parse.form import Form, Reading
 from hotset.pipeline.parse.wanted import Wanted
+from hotset.pipeline.vocab.lookup import Lookup
+from hotset.pipeline.vocab.migration import check_migration
+from hotset.pipeline.vocab.stored import Vocabulary
 from hotset.schemas import layout, records, shards, storage
 from hotset.schemas.errors import DatasetError, InputError
 from hotset.schemas.logs import TRANSFORMS, LogSchema

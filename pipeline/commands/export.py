@@ -5,25 +5,25 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from hotset.pipeline.exports import dlrm, hugectr, torchrec
-from hotset.pipeline.exports.source import Source, losses
-from hotset.pipeline.runtime.output import locked
+from hotset.pipeline.options import ExportOptions, taking
+from hotset.pipeline.tools.export import dlrm, hugectr, torchrec
+from hotset.pipeline.tools.export.source import Source, losses
 from hotset.schemas import DatasetError, Manifest, SettingsError, storage
 from hotset.schemas.errors import printable
-from hotset.schemas.outputs import check_outside_datasets
+from hotset.schemas.outputs import check_outside_datasets, locked
 
 _WRITERS = {"torchrec": torchrec.write, "dlrm": dlrm.write, "hugectr": hugectr.write}
 _WORK = ".hotset-export"
 _ORDER_NOTE = "This format has no hot and cold shards: samples are merged, in the order of the log."
 
 
-def export(dataset: storage.PathLike, out: storage.PathLike, *, format: str) -> list[str]:
+@taking(ExportOptions)
+def export(options: ExportOptions) -> list[str]:
     """Write the dataset into the new or empty local folder `out`, and return notes for the user.
 
     `format` is "torchrec", "dlrm" or "hugectr". An export that fails or is killed can be run again.
     """
-    if format not in _WRITERS:
-        raise SettingsError(f"--format is {format!r}, but must be one of: {', '.join(_WRITERS)}.")
+    dataset, out, format = options.dataset, options.out, options.format
     if not storage.is_local(storage.locate(out)):
         raise SettingsError(f"{out} is a URL, but the other trainers read local files. Choose a local --out.")
     source = Source(storage.locate(dataset), Manifest.load(dataset))
@@ -44,7 +44,7 @@ def export(dataset: storage.PathLike, out: storage.PathLike, *, format: str) -> 
     if folder.is_file():
         raise SettingsError(f"{out} exists and is not an empty folder. Choose another --out.")
     try:
-        with locked(str(folder / _WORK), os.fspath(out)), _filling(folder) as draft:
+        with locked(folder / _WORK / "lock", out), _filling(folder) as draft:
             notes = _WRITERS[format](source, draft, folder)
     except OSError as error:
         raise SettingsError(f"{out} cannot be written: {error.strerror or error}.") from error

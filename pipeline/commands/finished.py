@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 
-from hotset.pipeline import policies
-from hotset.pipeline.data.migration import check_migration
-from hotset.pipeline.data.vocabulary import Vocabulary
+from hotset.pipeline.options import PreprocessOptions
 from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.report.warnings import warnings_of
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.settings import DatasetSettings
+from hotset.pipeline.vocab import policies
+from hotset.pipeline.vocab.migration import check_migration
+from hotset.pipeline.vocab.stored import Vocabulary
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, SettingsError
 from hotset.schemas.logs import LogColumn, LogSchema
@@ -95,10 +96,11 @@ def _different_keys(new: LogSchema | LogColumn, old: LogSchema | LogColumn, owne
 
 
 def stored_settings(manifest: Manifest, dataset: str) -> DatasetSettings:
-    """A dataset's settings, if they name a policy that there is."""
+    """A dataset's settings, if `preprocess` would take them as its options."""
     settings = DatasetSettings.of(manifest, dataset)
     try:
         policies.named(settings.selection)
+        PreprocessOptions.check(vars(settings))
     except SettingsError as error:
         raise DatasetError(f"{dataset}/{layout.MANIFEST} is damaged: {error}") from error
     return settings

@@ -2,7 +2,11 @@
 
 from fractions import Fraction
 
-from hotset.pipeline import policies
+from hotset.pipeline.chunks.gauge import gauge
+from hotset.pipeline.chunks.holdout import hold_out
+from hotset.pipeline.chunks.parsing import log_identities, parse
+from hotset.pipeline.chunks.rejected import write_rejected
+from hotset.pipeline.chunks.screen import screen, screen_finished
 from hotset.pipeline.commands.finished import (
     FinishedDataset,
     announce_warnings,
@@ -10,47 +14,34 @@ from hotset.pipeline.commands.finished import (
     open_finished,
     reading_of,
 )
-from hotset.pipeline.data.histograms import Histograms
-from hotset.pipeline.data.scores import UnusedLast
 from hotset.pipeline.inputs import files, sidecars
-from hotset.pipeline.inputs.files import InputFile, Paths
+from hotset.pipeline.inputs.files import InputFile
+from hotset.pipeline.options import PreprocessOptions, taking
 from hotset.pipeline.parse.form import Reading
-from hotset.pipeline.policies import Policy
 from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
+from hotset.pipeline.report.write import write_report
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
-from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import (
-    DEFAULT_HOLDOUT,
-    READING_VERSION,
-    DatasetSettings,
-    bad_share_ceiling,
-    budget_text,
-    identity_of,
-    parse_share,
-)
-from hotset.pipeline.stages.bound import bound
-from hotset.pipeline.stages.choose import choose
-from hotset.pipeline.stages.count import count
-from hotset.pipeline.stages.gauge import gauge
-from hotset.pipeline.stages.holdout import hold_out
-from hotset.pipeline.stages.index import index
-from hotset.pipeline.stages.limit import limit
-from hotset.pipeline.stages.parse import log_identities, parse
-from hotset.pipeline.stages.publish import publish
-from hotset.pipeline.stages.rank import rank
-from hotset.pipeline.stages.rejected import write_rejected
-from hotset.pipeline.stages.remap import remap
-from hotset.pipeline.stages.score import score
-from hotset.pipeline.stages.screen import screen, screen_finished
-from hotset.pipeline.stages.tally import tally
-from hotset.pipeline.stages.vocabulary import write_vocabulary
-from hotset.pipeline.stages.write import write
+from hotset.pipeline.settings import DEFAULT_HOLDOUT, READING_VERSION, DatasetSettings, identity_of, parse_share
+from hotset.pipeline.shards.choose import choose
+from hotset.pipeline.shards.manifest import manifest_of
+from hotset.pipeline.shards.row_tally import tally_rows
+from hotset.pipeline.shards.samples import ChunkSamples
+from hotset.pipeline.shards.write import write_shards
+from hotset.pipeline.vocab import policies
+from hotset.pipeline.vocab.count import count
+from hotset.pipeline.vocab.extend import index
+from hotset.pipeline.vocab.limit import limit
+from hotset.pipeline.vocab.policies import Policy
+from hotset.pipeline.vocab.rank import rank
+from hotset.pipeline.vocab.remap import remap
+from hotset.pipeline.vocab.score import bound, score
+from hotset.pipeline.vocab.write import write_vocabulary
 from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Manifest
-from hotset.schemas.storage import PathLike
+from hotset.schemas.storage import Paths
 
 
 def run_stages(
@@ -67,116 +58,75 @@ def run_stages(
     screen(build, log, max_bad_share)
     log = gauge(build, log)
     log = hold_out(build, log, settings)
+
     known = index(build, old.vocabulary, settings.schema) if old else None
     histograms = count(build, log, settings.min_count, known)
-    histograms = _limit_tables(build, histograms, settings.max_table_rows)
+    histograms = limit(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
     scores = score(build, histograms, policy, settings)
     loads = bound(build, scores)
     ranking = rank(build, histograms, scores)
-    samples = remap(build, ranking)
+    samples = ChunkSamples(log, remap(build, ranking))
     build.discard(histograms.spills, ranking.routed)
 
     build.claim()
     write_rejected(build, log)
     vocabulary = write_vocabulary(build, ranking)
-    build.discard(ranking.ranges)
     hot_set = choose(build, vocabulary, samples, policy, settings)
-    rows = tally(build, vocabulary, hot_set)
-    shards, tallies = write(build, samples, rows)
+    rows = tally_rows(build, vocabulary, hot_set)
+    shards, tallies = write_shards(build, samples, rows)
 
+    manifest = manifest_of(build, samples, rows, shards, settings)
     curve = frequency_curve_of(rows, scores.samples_by_level, settings) if scores else ()
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=curve, loads=loads)
-    return publish(build, vocabulary, samples, shards, coverage, settings)
+    write_report(build.dataset, manifest, coverage, settings)
+    return build.publish(manifest)
 
 
-def _limit_tables(build: Build, histograms: Histograms, max_rows: int | None) -> Histograms:
-    """Keep each table's most frequent values, whatever the policy."""
-    if max_rows is None or max(histograms.table_rows) <= max_rows:
-        return histograms
-    by_count = rank(build, histograms, UnusedLast(histograms) if histograms.parent_id_space else None, prefix="limit-")
-    limited = limit(build, by_count, max_rows)
-    build.discard(histograms.spills, by_count.routed, by_count.ranges)
-    return limited
-
-
-def preprocess(
-    inputs: Paths,
-    out: PathLike,
-    *,
-    schema: PathLike | None = None,
-    extends: PathLike | None = None,
-    hot_budget: str | int | None = None,
-    target_hot_share: float | None = None,
-    embedding_dim: int = 16,
-    selection: str = policies.DEFAULT,
-    holdout: float | Fraction | Paths | None = None,
-    holdout_by: str = "tail",
-    validation: Paths | None = None,
-    test: Paths | None = None,
-    min_count: int = 1,
-    max_table_rows: int | None = None,
-    on_bad_row: str = "error",
-    max_bad_share: float | str | None = None,
-    pad_short_rows: bool = False,
-    seed: int = 0,
-    overwrite: bool = False,
-    workers: int | None = None,
-    memory: str | int | None = None,
-    scheduler: str | None = None,
-    scratch: PathLike | None = None,
-    progress: bool = False,
-) -> Manifest:
+@taking(PreprocessOptions)
+def preprocess(options: PreprocessOptions) -> Manifest:
     """Turn raw logs into a dataset of hot and cold shards at `out`, and return its manifest.
 
     The arguments are the options of `hotset preprocess`, which docs/commands.md lists. A failure that the
     caller can fix is a `HotsetError`.
     """
-    own_files = validation is not None or test is not None
-    share, held_out = _holdout(holdout, own_files=own_files)
-    if holdout_by != "tail" and (own_files or held_out is not None):
+    own_files = options.validation is not None or options.test is not None
+    share, held_out = _holdout(options.holdout, own_files=own_files)
+    if options.holdout_by != "tail" and (own_files or held_out is not None):
         raise SettingsError("--holdout-by picks a share of the input to hold out. Give it, or held-out files.")
-    old = None if extends is None else open_finished(extends, out)
-    log_schema = (
-        old.settings.schema if old and schema is None else LogSchema.load("criteo" if schema is None else schema)
-    )
-    if old:
-        check_same_schema(log_schema, old)
+    old = None if options.extends is None else open_finished(options.extends, options.out)
     settings = DatasetSettings(
-        schema=log_schema,
-        hot_budget=budget_text(hot_budget, target_hot_share),
-        target_hot_share=target_hot_share,
-        embedding_dim=embedding_dim,
-        selection=selection,
+        schema=_schema_of(options, old),
+        hot_budget=options.budget_text,
+        target_hot_share=options.target_hot_share,
+        embedding_dim=options.embedding_dim,
+        selection=options.selection,
         holdout=str(share),
-        holdout_by=holdout_by,
-        min_count=min_count,
-        max_table_rows=max_table_rows,
-        on_bad_row=on_bad_row,
-        pad_short_rows=pad_short_rows,
-        seed=seed,
+        holdout_by=options.holdout_by,
+        min_count=options.min_count,
+        max_table_rows=options.max_table_rows,
+        on_bad_row=options.on_bad_row,
+        pad_short_rows=options.pad_short_rows,
+        seed=options.seed,
         reading_version=READING_VERSION,
     )
     reading = reading_of(settings, old)
-    policy = policies.named(selection)
-    ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
-    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
-    found, passed_over = files.find_files(
-        settings.schema, Progress(shown=progress).each, train=inputs, holdout=held_out, validation=validation, test=test
-    )
+    policy = policies.named(options.selection)
+    ceiling = options.bad_share_ceiling
+    parts = {"train": options.inputs, "holdout": held_out, "validation": options.validation, "test": options.test}
+    found, passed_over = files.find_files(settings.schema, Progress(shown=options.progress).each, **parts)
     facts = ["preprocess", settings, [(file.part, file.stamp) for file in found]]
     reads = [file.location for file in found]
     if old:
         facts.append(old.manifest.id_space)
         reads.append(f"{old.location}/{layout.MANIFEST}")
     with start_build(
-        out,
+        options.out,
         options,
         identity=identity_of(*facts),
         settings=settings,
         log_identities=log_identities(found, reading),
         reads=reads,
-        overwrite=overwrite,
     ) as build:
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
@@ -185,6 +135,15 @@ def preprocess(
         manifest = build.finished or run_stages(build, found, reading, old, policy, settings, ceiling)
         announce_warnings(build, manifest, settings)
         return manifest
+
+
+def _schema_of(options: PreprocessOptions, old: FinishedDataset | None) -> LogSchema:
+    if options.schema is None:
+        return old.settings.schema if old else LogSchema.load("criteo")
+    schema = LogSchema.load(options.schema)
+    if old:
+        check_same_schema(schema, old)
+    return schema
 
 
 def _holdout(holdout: float | Fraction | Paths | None, *, own_files: bool) -> tuple[Fraction, Paths | None]:

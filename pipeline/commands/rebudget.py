@@ -2,22 +2,23 @@
 
 from dataclasses import replace
 
-from hotset.pipeline import policies
+from hotset.pipeline.chunks.rejected import copy_rejected
 from hotset.pipeline.commands.finished import FinishedDataset, announce_warnings, open_finished
-from hotset.pipeline.data.samples import ShardSamples
+from hotset.pipeline.options import RebudgetOptions, taking
 from hotset.pipeline.report.figures import coverage_of
+from hotset.pipeline.report.write import write_report
 from hotset.pipeline.runtime.build import Build, start_build
-from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DatasetSettings, budget_text, identity_of
-from hotset.pipeline.stages.choose import choose
-from hotset.pipeline.stages.copy import copy_rejected, copy_vocabulary
-from hotset.pipeline.stages.publish import publish
-from hotset.pipeline.stages.tally import tally
-from hotset.pipeline.stages.write import write
+from hotset.pipeline.settings import DatasetSettings, identity_of
+from hotset.pipeline.shards.choose import choose
+from hotset.pipeline.shards.manifest import manifest_of
+from hotset.pipeline.shards.row_tally import tally_rows
+from hotset.pipeline.shards.samples import ShardSamples
+from hotset.pipeline.shards.write import write_shards
+from hotset.pipeline.vocab import policies
+from hotset.pipeline.vocab.write import copy_vocabulary
 from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.manifest import Manifest
-from hotset.schemas.storage import PathLike
 
 
 def run_stages(build: Build, old: FinishedDataset, settings: DatasetSettings) -> Manifest:
@@ -31,47 +32,35 @@ def run_stages(build: Build, old: FinishedDataset, settings: DatasetSettings) ->
     if old.coverage.rejected_rows:
         copy_rejected(build, old.location)
     hot_set = choose(build, vocabulary, samples, policies.named(settings.selection), settings)
-    rows = tally(build, vocabulary, hot_set)
-    shards, tallies = write(build, samples, rows)
+    rows = tally_rows(build, vocabulary, hot_set)
+    shards, tallies = write_shards(build, samples, rows)
 
+    manifest = manifest_of(build, samples, rows, shards, settings)
     curve = tuple(replace(point, bytes=point.rows * settings.row_bytes) for point in old.coverage.frequency_curve)
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, old.coverage, curve, old.coverage.loads)
-    return publish(build, vocabulary, samples, shards, coverage, settings)
+    write_report(build.dataset, manifest, coverage, settings)
+    return build.publish(manifest)
 
 
-def rebudget(
-    dataset: PathLike,
-    out: PathLike,
-    *,
-    hot_budget: str | int | None = None,
-    target_hot_share: float | None = None,
-    embedding_dim: int | None = None,
-    overwrite: bool = False,
-    workers: int | None = None,
-    memory: str | int | None = None,
-    scheduler: str | None = None,
-    scratch: PathLike | None = None,
-    progress: bool = False,
-) -> Manifest:
+@taking(RebudgetOptions)
+def rebudget(options: RebudgetOptions) -> Manifest:
     """Sort a dataset's samples into hot and cold again, for another budget. No id changes."""
-    if hot_budget is None and target_hot_share is None:
+    if options.hot_budget is None and options.target_hot_share is None:
         raise SettingsError("Give --hot-budget or --target-hot-share.")
-    old = open_finished(dataset, out)
+    old = open_finished(options.dataset, options.out)
     settings = replace(
         old.settings,
-        hot_budget=budget_text(hot_budget, target_hot_share),
-        target_hot_share=target_hot_share,
-        embedding_dim=old.settings.embedding_dim if embedding_dim is None else embedding_dim,
+        hot_budget=options.budget_text,
+        target_hot_share=options.target_hot_share,
+        embedding_dim=options.embedding_dim or old.settings.embedding_dim,
     )
     settings.check_budget(old.coverage.total_rows)
-    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
     with start_build(
-        out,
+        options.out,
         options,
         identity=identity_of("rebudget", old.manifest, settings),
         settings=settings,
         reads=[f"{old.location}/{layout.MANIFEST}"],
-        overwrite=overwrite,
     ) as build:
         manifest = build.finished or run_stages(build, old, settings)
         announce_warnings(build, manifest, settings)

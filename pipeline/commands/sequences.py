@@ -2,6 +2,9 @@
 
 from fractions import Fraction
 
+from hotset.pipeline.chunks.parsing import log_identities, parse
+from hotset.pipeline.chunks.rejected import write_rejected
+from hotset.pipeline.chunks.screen import screen, screen_finished
 from hotset.pipeline.events.folder import SCHEMA, Sequences, sample_folder
 from hotset.pipeline.events.histories import write_histories
 from hotset.pipeline.events.negatives import Negatives, draw_negatives
@@ -9,15 +12,12 @@ from hotset.pipeline.events.settings import SequenceSettings
 from hotset.pipeline.events.survey import survey
 from hotset.pipeline.events.timelines import group
 from hotset.pipeline.inputs import files, sidecars
-from hotset.pipeline.inputs.files import InputFile, Paths
+from hotset.pipeline.inputs.files import InputFile
+from hotset.pipeline.options import SequencesOptions, taking
 from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.runtime.build import Build, start_build
 from hotset.pipeline.runtime.progress import Progress
-from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.settings import DEFAULT_HOLDOUT, bad_share_ceiling, check_choice, identity_of, parse_share
-from hotset.pipeline.stages.parse import log_identities, parse
-from hotset.pipeline.stages.rejected import write_rejected
-from hotset.pipeline.stages.screen import screen, screen_finished
+from hotset.pipeline.settings import DEFAULT_HOLDOUT, identity_of, parse_share
 from hotset.schemas import storage
 from hotset.schemas.errors import InputError, SettingsError
 from hotset.schemas.logs import LogSchema
@@ -77,62 +77,38 @@ def _screen_pairs(build: Build, negatives: Negatives, item_columns: list[str], s
             build.progress.warn(f"Warning: the {split} split is empty, as there are too few targets, or times.")
 
 
-def sequences(
-    events: Paths,
-    out: storage.PathLike,
-    *,
-    schema: storage.PathLike = "taobao",
-    user: str = "user",
-    item: str = "item",
-    time: str = "time",
-    length: int = 20,
-    holdout: float | Fraction | str | None = None,
-    holdout_by: str = "time",
-    seed: int = 0,
-    on_bad_row: str = "error",
-    max_bad_share: float | str | None = None,
-    pad_short_rows: bool = False,
-    overwrite: bool = False,
-    workers: int | None = None,
-    memory: str | int | None = None,
-    scheduler: str | None = None,
-    scratch: storage.PathLike | None = None,
-    progress: bool = False,
-) -> Sequences:
+@taking(SequencesOptions)
+def sequences(options: SequencesOptions) -> Sequences:
     """Turn logs of events into samples with histories at `out`, and return what that folder then holds.
 
     The arguments are the options of `hotset sequences`. docs/sequences.md has the rules.
     """
-    share = parse_share(DEFAULT_HOLDOUT if holdout is None else holdout)
+    share = parse_share(DEFAULT_HOLDOUT if options.holdout is None else options.holdout)
     if share is None or not 0 <= share < 1:
-        raise SettingsError(f"--holdout {holdout}: a share is at least 0 and below 1.")
-    if holdout is not None and holdout_by == "user":
+        raise SettingsError(f"--holdout {options.holdout}: a share is at least 0 and below 1.")
+    if options.holdout is not None and options.holdout_by == "user":
         raise SettingsError("--holdout-by user holds out each user's last two targets, and takes no --holdout.")
-    check_choice("--on-bad-row", on_bad_row, ("error", "skip"))
     settings = SequenceSettings(
-        schema=LogSchema.load(schema, labelled=False),
-        user=user,
-        item=item,
-        time=time,
-        length=length,
+        schema=LogSchema.load(options.schema, labelled=False),
+        user=options.user,
+        item=options.item,
+        time=options.time,
+        length=options.length,
         holdout=str(share),
-        holdout_by=holdout_by,
-        seed=seed,
+        holdout_by=options.holdout_by,
+        seed=options.seed,
     )
-    reading = Reading(
-        schema=settings.reading_schema, skip_bad_lines=on_bad_row == "skip", pad_short_rows=pad_short_rows
-    )
-    ceiling = bad_share_ceiling(max_bad_share, on_bad_row)
-    options = Resources(workers=workers, memory=memory, scheduler=scheduler, scratch=scratch, progress=progress)
+    skips = options.on_bad_row == "skip"
+    reading = Reading(schema=settings.reading_schema, skip_bad_lines=skips, pad_short_rows=options.pad_short_rows)
+    ceiling = options.bad_share_ceiling
     # As `test`, the files are only read: events that came as train.csv and valid.csv are split anew.
-    found, passed_over = files.find_files(reading.schema, Progress(shown=progress).each, test=events)
+    found, passed_over = files.find_files(reading.schema, Progress(shown=options.progress).each, test=options.events)
     with start_build(
-        out,
+        options.out,
         options,
         identity=identity_of("sequences", settings, reading, [file.stamp for file in found]),
         log_identities=log_identities(found, reading),
         reads=[file.location for file in found],
-        overwrite=overwrite,
         product=sample_folder(settings),
     ) as build:
         if passed_over:

@@ -3,31 +3,29 @@
 import dataclasses
 import tempfile
 
-from hotset.pipeline import policies
-from hotset.pipeline.checks.audit import Audit
-from hotset.pipeline.checks.listing import check_listing
-from hotset.pipeline.checks.loads import recompute_loads
-from hotset.pipeline.checks.shards import check_shards
-from hotset.pipeline.checks.vocabulary import check_counts, check_parents, check_vocabulary
 from hotset.pipeline.commands.finished import stored_settings
-from hotset.pipeline.data.samples import counted_split
-from hotset.pipeline.report.coverage import Coverage, hot_set_of
-from hotset.pipeline.report.figures import coverage_of, frequency_curve_of
-from hotset.pipeline.runtime.resources import Resources
+from hotset.pipeline.options import VerifyOptions, taking
+from hotset.pipeline.report.coverage import Coverage
+from hotset.pipeline.report.figures import coverage_of, frequency_curve_of, hot_set_of
 from hotset.pipeline.runtime.runner import Runner
-from hotset.pipeline.stages.tally import tally
+from hotset.pipeline.shards.row_tally import tally_rows
+from hotset.pipeline.shards.samples import counted_split
+from hotset.pipeline.tools.verify.audit import Audit
+from hotset.pipeline.tools.verify.listing import check_listing
+from hotset.pipeline.tools.verify.loads import recompute_loads
+from hotset.pipeline.tools.verify.shards import check_shards
+from hotset.pipeline.tools.verify.vocabulary import check_counts, check_parents, check_vocabulary
+from hotset.pipeline.vocab import policies
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import printable
 from hotset.schemas.manifest import Manifest
 
 
-def verify(
-    dataset: storage.PathLike, *, workers: int | None = None, memory: str | int | None = None, progress: bool = False
-) -> list[str]:
+@taking(VerifyOptions)
+def verify(options: VerifyOptions) -> list[str]:
     """Every fault found in a dataset, as a sentence that names its place. A sound one gives an empty list."""
-    runner = Runner(Resources(workers=workers, memory=memory, progress=progress))
     with tempfile.TemporaryFile() as counters:
-        audit = Audit(runner, storage.locate(dataset), Manifest.load(dataset), counters)
+        audit = Audit(Runner(options), storage.locate(options.dataset), Manifest.load(options.dataset), counters)
         audit.attempt(_run_checks, audit)
     return sorted(set(map(printable, audit.faults)))
 
@@ -43,7 +41,7 @@ def _run_checks(audit: Audit) -> None:
         return
 
     check_parents(audit)
-    rows = tally(audit.runner, audit.vocabulary, hot_set_of(report))
+    rows = tally_rows(audit.runner, audit.vocabulary, hot_set_of(report))
     hot_rows = [table.hot_rows for table in audit.manifest.tables]
     audit.expect(rows.hot_rows.tolist() == hot_rows, layout.MANIFEST, "`hot_rows` is not the report's")
     audit.expect(sum(hot_rows) <= report.budget_rows, layout.MANIFEST, "the hot set is over its budget")

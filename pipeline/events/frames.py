@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -9,10 +10,29 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.runtime.spill import Spill, Spills
+from hotset.pipeline.runtime.spill import Array, Spills
 from hotset.pipeline.settings import fingerprint
 
 _TEXT_OVERHEAD_BYTES = 16
+
+
+@dataclass(frozen=True)
+class _Column:
+    values: Array
+    nulls: Array | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Rows in order of their groups. `starts` is where each group starts, and the last one ends."""
+
+    starts: Array
+    columns: Sequence[_Column]
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, starts: NDArray[np.int64]) -> "Frame":
+        nulls = [column.is_null().to_numpy() if column.has_nulls() else None for column in frame]
+        return cls(starts, list(map(_Column, map(as_values, frame), nulls)))
 
 
 def as_values(column: pl.Series) -> values.Values:
@@ -36,23 +56,13 @@ def random_keys(numbers: NDArray[np.int64], purpose: str, seed: int) -> NDArray[
     return values.scramble(values.scramble(numbers.astype(np.uint64)) ^ salt)
 
 
-def spill_frame(spills: Spills, task: int, frame: pl.DataFrame, starts: NDArray[np.int64]) -> None:
-    """The frame's rows are in order of their groups. `starts` is where each group starts, and the last one ends."""
-    arrays = {"starts": starts}
-    for index, column in enumerate(frame):
-        arrays[f"values{index}"] = as_values(column)
-        if column.has_nulls():
-            arrays[f"nulls{index}"] = column.is_null().to_numpy()
-    spills.write(task, arrays)
-
-
-def gather_frame(spills: Spills, tasks: Iterable[int], groups: range, types: pl.Schema) -> pl.DataFrame:
+def gather_frame(spills: Spills[Frame], tasks: Iterable[int], groups: range, types: pl.Schema) -> pl.DataFrame:
     """The rows that some tasks spilled in a range of groups, task by task."""
     pieces = []
     for task in tasks:
-        with spills.open(task) as spill:
-            starts = spill.read("starts", groups.start, groups.stop + 1)
-            pieces.append([_read_column(spill, index, starts[0], starts[-1]) for index in range(len(types))])
+        with spills.open(task) as frame:
+            starts = frame.starts[groups.start : groups.stop + 1]
+            pieces.append([_read_column(frame.columns[index], starts[0], starts[-1]) for index in range(len(types))])
     columns = []
     for (name, dtype), own in zip(types.items(), zip(*pieces, strict=True), strict=True):
         column = pl.Series(name, values.concatenate([found for found, _ in own])).cast(dtype)
@@ -61,9 +71,8 @@ def gather_frame(spills: Spills, tasks: Iterable[int], groups: range, types: pl.
     return pl.DataFrame(columns)
 
 
-def _read_column(spill: Spill, index: int, start: int, stop: int) -> tuple[values.Values, NDArray[np.bool_]]:
-    nulls = spill.read(f"nulls{index}", start, stop) if f"nulls{index}" in spill else np.zeros(stop - start, bool)
-    return spill.read(f"values{index}", start, stop), nulls
+def _read_column(column: _Column, start: int, stop: int) -> tuple[values.Values, NDArray[np.bool_]]:
+    return column.values[start:stop], column.nulls[start:stop] if column.nulls else np.zeros(stop - start, bool)
 
 
 def cut_evenly(sizes: NDArray[np.int64], target: int) -> list[range]:

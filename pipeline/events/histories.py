@@ -5,6 +5,7 @@ before that one's time, and is spelt out a row group at a time, so memory does n
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -26,11 +27,9 @@ ROW_GROUP_BYTES = 16 << 20
 
 def write_histories(build: Build, users: Users, negatives: Negatives) -> dict[str, int]:
     """The size of each file that was written, by its path."""
-    context = (build.dataset, users, negatives)
+    write = partial(_write_partition, build.dataset, users, negatives)
     partitions = range(len(users.partitions))
-    written = build.map(
-        "histories", _write_partition, context, partitions, weights=users.partition_events, unit="events"
-    )
+    written = build.map("histories", write, partitions, weights=users.partition_events, unit="events")
     return dict(sorted(file for files in written for file in files.items()))
 
 
@@ -43,8 +42,7 @@ class _Samples:
     items: pl.DataFrame
 
 
-def _write_partition(context: tuple[str, Users, Negatives], partition: int) -> dict[str, int]:
-    folder, users, negatives = context
+def _write_partition(folder: str, users: Users, negatives: Negatives, partition: int) -> dict[str, int]:
     settings = users.settings
     timelines = users.timelines(partition)
     sizes = {}

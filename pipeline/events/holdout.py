@@ -3,19 +3,25 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.data import selection
+from hotset.pipeline.chunks import selection
 from hotset.pipeline.events.timelines import Timelines, Users
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.runtime.spill import Spills
+from hotset.pipeline.runtime.spill import Array, Spills
 from hotset.schemas import layout
 from hotset.schemas.errors import InputError
 
 NO_SPLIT = len(layout.SPLITS)
 """The split of an event that is no target."""
+
+
+@dataclass(frozen=True)
+class TargetTimes:
+    times: Array
 
 
 @dataclass(frozen=True)
@@ -33,13 +39,13 @@ class Holdout:
         return np.where(timelines.before > 0, splits, NO_SPLIT)
 
 
-def hold_out(build: Build, users: Users, target_times: Spills, targets: int) -> Holdout:
+def hold_out(build: Build, users: Users, target_times: Spills[TargetTimes], targets: int) -> Holdout:
     """All targets of one time go to one split, so the shares are as near to the one asked for as those allow."""
     settings = users.settings
     if settings.holdout_by == "user":
         return Holdout(None)
     held = math.floor(targets * Fraction(settings.holdout) + Fraction(1, 2))
-    times = selection.Numbers(_times_of, target_times)
+    times = selection.Numbers(partial(_times_of, target_times))
     starts: list[int] = []
     taken = 0
     for split, wanted in (("validation", targets - held), ("test", targets - held + held // 2)) if held else ():
@@ -59,7 +65,7 @@ def hold_out(build: Build, users: Users, target_times: Spills, targets: int) -> 
     return Holdout(tuple(starts))
 
 
-def _times_of(target_times: Spills, partition: int) -> NDArray[np.int64]:
-    with target_times.open(partition) as spill:
-        times: NDArray[np.int64] = spill.read("times")
+def _times_of(target_times: Spills[TargetTimes], partition: int) -> NDArray[np.int64]:
+    with target_times.open(partition) as targets:
+        times: NDArray[np.int64] = targets.times[:]
     return times

@@ -6,13 +6,14 @@ another. So each item is a negative as often as it is true, and says nothing of 
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.events.frames import cut_evenly, gather_frame, random_keys, row_bytes, size_of, spill_frame
+from hotset.pipeline.events.frames import Frame, cut_evenly, gather_frame, random_keys, row_bytes, size_of
 from hotset.pipeline.events.holdout import NO_SPLIT, Holdout
 from hotset.pipeline.events.timelines import Users
 from hotset.pipeline.jit import kernel
@@ -32,7 +33,7 @@ _PARTITION = "/partition"
 class Negatives:
     """By split: the `decks` that spilled its false items by partition, its `pairs`, and the targets `left_out`."""
 
-    spills: Spills
+    spills: Spills[Frame]
     types: pl.Schema
     decks: dict[str, list[int]]
     pairs: dict[str, int]
@@ -50,8 +51,8 @@ class _Shuffle:
     users: Users
     holdout: Holdout
     types: pl.Schema
-    drawn: Spills
-    dealt: Spills
+    drawn: Spills[Frame]
+    dealt: Spills[Frame]
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,9 @@ class _Drawn:
 
 def draw_negatives(build: Build, users: Users, holdout: Holdout, item_columns: list[str]) -> Negatives:
     types = pl.Schema({name: users.settings.event_types[name] for name in (layout.ROW, *item_columns)})
-    shuffle = _Shuffle(users, holdout, types, build.spills("order"), build.spills("shuffle"))
+    shuffle = _Shuffle(users, holdout, types, build.spills("order", Frame), build.spills("shuffle", Frame))
     partitions = range(len(users.partitions))
-    drawn = build.map("order", _draw, shuffle, partitions, weights=users.partition_events, unit="events")
+    drawn = build.map("order", partial(_draw, shuffle), partitions, weights=users.partition_events, unit="events")
     samples = np.sum([each.samples for each in drawn], axis=0)
     sizes = np.sum([each.bytes for each in drawn], axis=0)
 
@@ -80,7 +81,7 @@ def draw_negatives(build: Build, users: Users, holdout: Holdout, item_columns: l
         decks += [range(first + deck.start, first + deck.stop) for deck in buckets]
 
     targets = size_of(decks, samples)
-    dealt = build.map("shuffle", _deal, shuffle, list(enumerate(decks)), weights=targets, unit="samples")
+    dealt = build.map("shuffle", partial(_deal, shuffle, decks), range(len(decks)), weights=targets, unit="samples")
     build.discard(shuffle.drawn)
     pairs = {split: sum(dealt[deck] for deck in own) for split, own in decks_of_split.items()}
     left_out = {split: sum(targets[deck] for deck in own) - pairs[split] for split, own in decks_of_split.items()}
@@ -97,17 +98,16 @@ def _draw(shuffle: _Shuffle, partition: int) -> _Drawn:
     items = timelines.events.select(shuffle.types.names()).drop(layout.ROW)[places[order]]
     addresses = {_KEY: keys[order], _PARTITION: np.full(len(places), partition), layout.ROW: places[order]}
     drawn = pl.DataFrame(addresses).hstack(items)
-    spill_frame(shuffle.drawn, partition, drawn, starts)
+    shuffle.drawn.write(partition, Frame.of(drawn, starts))
     running_bytes = np.concatenate([[0], np.cumsum(row_bytes(drawn))])
     return _Drawn(np.diff(starts), np.diff(running_bytes[starts]))
 
 
-def _deal(shuffle: _Shuffle, task: tuple[int, range]) -> int:
+def _deal(shuffle: _Shuffle, decks: list[range], index: int) -> int:
     """Returns how many of the deck's samples get a negative."""
-    index, buckets = task
     partitions = len(shuffle.users.partitions)
     types = pl.Schema({_KEY: pl.UInt64(), _PARTITION: pl.Int64()} | shuffle.types)
-    deck = gather_frame(shuffle.drawn, range(partitions), buckets, types).sort(_KEY)
+    deck = gather_frame(shuffle.drawn, range(partitions), decks[index], types).sort(_KEY)
     items = deck[shuffle.users.settings.item].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
 
     # An item that is more than half of a deck has too few others to be paired with.
@@ -120,7 +120,7 @@ def _deal(shuffle: _Shuffle, task: tuple[int, range]) -> int:
 
     dealt = deck.select(layout.ROW)[kept].hstack(deck.drop(_KEY, _PARTITION, layout.ROW)[kept[givers]])
     order, starts = values.group_by(deck[_PARTITION].to_numpy()[kept], partitions)
-    spill_frame(shuffle.dealt, index, dealt[order], starts)
+    shuffle.dealt.write(index, Frame.of(dealt[order], starts))
     return dealt.height
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from hotset.pipeline.settings import check_at_least, check_choice
 from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.logs import MAX_LENGTH, LogColumn, LogSchema
@@ -27,9 +26,6 @@ class SequenceSettings:
     seed: int
 
     def __post_init__(self) -> None:
-        check_choice("--holdout-by", self.holdout_by, ("time", "user"))
-        check_at_least("--length", self.length, 1)
-        check_at_least("--seed", self.seed, 0)
         if self.length > MAX_LENGTH:
             raise SettingsError(f"--length is {self.length:,}, and the limit is {MAX_LENGTH:,}.")
         for column in self.schema.columns:

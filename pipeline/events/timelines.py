@@ -2,15 +2,16 @@
 
 import collections
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.data.chunks import ParsedLog
-from hotset.pipeline.data.excerpts import raw_table
-from hotset.pipeline.events.frames import as_values, cut_evenly, gather_frame, row_bytes, size_of, spill_frame
+from hotset.pipeline.chunks.chunk import ParsedLog
+from hotset.pipeline.chunks.excerpts import raw_table
+from hotset.pipeline.events.frames import Frame, as_values, cut_evenly, gather_frame, row_bytes, size_of
 from hotset.pipeline.events.settings import SequenceSettings
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.runtime.spill import Spills
@@ -47,7 +48,7 @@ class Users:
     """
 
     settings: SequenceSettings
-    spills: Spills
+    spills: Spills[Frame]
     chunks: int
     partitions: list[range]
     partition_events: list[int]
@@ -78,10 +79,10 @@ class _Grouped:
 
 
 def group(build: Build, log: ParsedLog, settings: SequenceSettings) -> Users:
-    spills = build.spills("group")
+    spills = build.spills("group", Frame)
     weights = [chunk.samples for chunk in log.chunks]
-    context = (log, settings, spills)
-    grouped = build.map("group", _group_chunk, context, range(len(log.chunks)), weights=weights, unit="events")
+    group_chunk = partial(_group_chunk, log, settings, spills)
+    grouped = build.map("group", group_chunk, range(len(log.chunks)), weights=weights, unit="events")
     sizes = np.sum([each.bytes for each in grouped], axis=0)
     partitions = cut_evenly(sizes, PARTITION_BYTES)
     events = size_of(partitions, np.sum([each.events for each in grouped], axis=0))
@@ -90,14 +91,13 @@ def group(build: Build, log: ParsedLog, settings: SequenceSettings) -> Users:
     return Users(settings, spills, len(log.chunks), partitions, events)
 
 
-def _group_chunk(context: tuple[ParsedLog, SequenceSettings, Spills], index: int) -> _Grouped:
-    log, settings, spills = context
+def _group_chunk(log: ParsedLog, settings: SequenceSettings, spills: Spills[Frame], index: int) -> _Grouped:
     types = settings.event_types
     events = pl.DataFrame(raw_table(log, log.chunks[index])).select(types.names()).cast(types)
     users = as_values(events[settings.user])
     order, starts = values.by_bucket(users.view(np.uint64) if isinstance(users, np.ndarray) else users)
     events = events[order]
-    spill_frame(spills, index, events, starts)
+    spills.write(index, Frame.of(events, starts))
     running_bytes = np.concatenate([[0], np.cumsum(row_bytes(events))])
     counts = events[settings.user].alias("user").value_counts().top_k(1, by=["count", "user"])
     user, count = counts.row(0) if counts.height else ("", 0)

@@ -13,7 +13,7 @@ import posixpath
 import re
 import stat
 import urllib.parse
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 
 from hotset.pipeline.inputs import containers, sidecars, tables
@@ -21,8 +21,8 @@ from hotset.pipeline.parse.rules import rules_of
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import InputError, StoreError
 from hotset.schemas.logs import LogSchema
+from hotset.schemas.storage import Paths
 
-Paths = storage.PathLike | Sequence[storage.PathLike]
 Follow = Callable[[str, list[tuple[str, bool]]], Generator[tuple[str, bool], None, None]]
 Values = tuple[tuple[str, str], ...]
 

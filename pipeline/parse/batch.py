@@ -217,10 +217,6 @@ class LineBatch:
         """Of each sample's list."""
         return np.concatenate([np.empty(0, np.int32), *(lists.lengths for lists in self._lists[slot])])
 
-    def dictionary(self, slot: int) -> tuple[values.Values, NDArray[np.uint32]]:
-        """A column's distinct values, and for each of its `raw` ones 0 if missing, or else 1 + its index."""
-        return values.factorize(self.raw(slot))
-
     def typed(self, slot: int) -> pa.Array:
         """A single-valued column's values, with nulls."""
         return self.values_of(self.keys[slot, : self.samples], self.schema.columns[slot])

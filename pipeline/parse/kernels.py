@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hotset.pipeline.intrinsics import load_word
 from hotset.pipeline.jit import inlined, kernel
 from hotset.pipeline.parse import fields
 from hotset.pipeline.parse.form import MAX_LINE_BYTES
-from hotset.pipeline.parse.intrinsics import load_word
 from hotset.pipeline.values import MISSING_KEY, SIGN_BIT
 from hotset.schemas.logs import LogColumn
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hotset.pipeline.intrinsics import match_bytes, scan_bits
 from hotset.pipeline.jit import inlined, kernel
 from hotset.pipeline.parse.form import MAX_LINE_BYTES
-from hotset.pipeline.parse.intrinsics import match_bytes, scan_bits
 from hotset.pipeline.parse.kernels import DOUBT, NO_MARK, Bytes, Keys, Places, U, parse_fields
 
 Ends = NDArray[np.uint32]

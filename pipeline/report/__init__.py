@@ -1,5 +1,5 @@
-"""The coverage report. It runs no stage.
+"""The coverage report, and the comparison of two datasets.
 
-`figures` turns the tallies of `measure` into a `Coverage`, from which `warnings` and `plan` draw conclusions.
-`page`, `summary` and `card` present them.
+`figures` turns the tallies that were taken of rows and samples into a `Coverage`, from which `warnings` and `plan` draw
+conclusions. `page`, `summary` and `card` present them. `matching` counts what a `comparison` tells.
 """

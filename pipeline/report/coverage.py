@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from hotset.pipeline.data.hot_set import Calibration, HotSet
-from hotset.pipeline.data.loads import Loads
+from hotset.pipeline.vocab.loads import Loads
+from hotset.pipeline.vocab.policies import Calibration
 from hotset.schemas import layout, records, storage
 from hotset.schemas.errors import DatasetError
 from hotset.schemas.manifest import Manifest
@@ -134,19 +134,6 @@ class Coverage:
     def cold_lookups_per_cold_sample(self) -> float | None:
         counts = self.samples_by_cold_lookups
         return share(sum(n * samples for n, samples in enumerate(counts)), sum(counts[1:]))
-
-
-def hot_set_of(coverage: Coverage) -> HotSet:
-    """The hot set that a finished dataset was made with."""
-    return HotSet(
-        budget_rows=coverage.budget_rows,
-        rows=coverage.chosen.rows,
-        half_rows=coverage.half_budget.rows if coverage.half_budget else None,
-        double_rows=coverage.double_budget.rows,
-        total_rows=coverage.total_rows,
-        calibration=coverage.calibration,
-        curve_rows=tuple(point.rows for point in coverage.curve),
-    )
 
 
 def share(part: Any, whole: Any) -> float | None:

@@ -13,13 +13,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from hotset.pipeline.data.chunks import ParsedLog
-from hotset.pipeline.data.loads import Loads
-from hotset.pipeline.data.samples import Samples, counted_split, main_split
-from hotset.pipeline.measure.rows import RowTally
-from hotset.pipeline.measure.samples import GROUP_FIELDS, TABLE_FIELDS, SampleTally, stretch_bounds
+from hotset.pipeline.chunks.chunk import ParsedLog
 from hotset.pipeline.report.coverage import Coverage, Group, Point, RejectedLine, Stretch, TableCoverage, share
 from hotset.pipeline.settings import DatasetSettings
+from hotset.pipeline.shards.choose import HotSet
+from hotset.pipeline.shards.row_tally import RowTally
+from hotset.pipeline.shards.sample_tally import GROUP_FIELDS, TABLE_FIELDS, SampleTally, stretch_bounds
+from hotset.pipeline.shards.samples import Samples, counted_split, main_split
+from hotset.pipeline.vocab.loads import Loads
 from hotset.schemas import layout, records, storage
 
 _REJECTED_EXAMPLES = 10
@@ -74,6 +75,19 @@ def coverage_of(
         best_possible_hot_samples=curve[hot_set.rows].best_possible_hot_samples,
         along_log=tuple(stretch for group in splits for stretch in _stretches(samples, group.name, tallies)),
         loads=loads,
+    )
+
+
+def hot_set_of(coverage: Coverage) -> HotSet:
+    """The hot set that a finished dataset was made with."""
+    return HotSet(
+        budget_rows=coverage.budget_rows,
+        rows=coverage.chosen.rows,
+        half_rows=coverage.half_budget.rows if coverage.half_budget else None,
+        double_rows=coverage.double_budget.rows,
+        total_rows=coverage.total_rows,
+        calibration=coverage.calibration,
+        curve_rows=tuple(point.rows for point in coverage.curve),
     )
 
 

@@ -5,10 +5,10 @@ import math
 import shlex
 from dataclasses import dataclass
 
-from hotset.pipeline import policies
 from hotset.pipeline.report.coverage import Coverage
 from hotset.pipeline.settings import parse_size
 from hotset.pipeline.units import budget_option, format_bytes
+from hotset.pipeline.vocab import policies
 from hotset.schemas import layout, memory
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.manifest import Manifest

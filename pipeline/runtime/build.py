@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from hotset.pipeline import jit
 from hotset.pipeline.runtime import output, receipts, recheck, resources
 from hotset.pipeline.runtime.output import Product
-from hotset.pipeline.runtime.resources import Geometry, Resources
+from hotset.pipeline.runtime.resources import BuildOptions, Geometry
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.runtime.versions import versions
 from hotset.pipeline.settings import DatasetSettings, fingerprint, is_from_earlier_version
@@ -18,7 +18,7 @@ from hotset.pipeline.units import format_bytes
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, SettingsError, StoreError
 from hotset.schemas.manifest import Manifest
-from hotset.schemas.outputs import check_outside_datasets
+from hotset.schemas.outputs import check_outside_datasets, locked
 
 Index = TypeVar("Index")
 
@@ -30,9 +30,10 @@ class Build(Runner):
     """
 
     scratch: str
+    options: BuildOptions
 
     def __init__(
-        self, options: Resources, out: str, product: Product, identity: str, log_identities: Sequence[str]
+        self, options: BuildOptions, out: str, product: Product, identity: str, log_identities: Sequence[str]
     ) -> None:
         super().__init__(options)
         self.out = out
@@ -165,13 +166,12 @@ class Build(Runner):
 @contextlib.contextmanager
 def start_build(
     out: storage.PathLike,
-    options: Resources,
+    options: BuildOptions,
     *,
     identity: str,
     settings: DatasetSettings | None = None,
     log_identities: Sequence[str] = (),
     reads: Sequence[str],
-    overwrite: bool,
     product: Product = output.DATASET,
 ) -> Iterator[Build]:
     """Lock the output and set up. If what is asked for is already there, its index is the build's `finished`."""
@@ -186,12 +186,12 @@ def start_build(
             check_outside_datasets(options.scratch, "--scratch")
         if storage.is_local(out):
             output.check_replaceable(build.out)
-            stack.enter_context(output.locked(output.work_folder(build.out), out))
+            stack.enter_context(locked(f"{output.work_folder(build.out)}/lock", out))
             output.finish_swap(build.out, product)
-        if stored := output.stored_product(build.out, product, identity, overwrite=overwrite):
+        if stored := output.stored_product(build.out, product, identity, overwrite=options.overwrite):
             build.meet(stored, settings)
         if storage.is_local(build.scratch_root):
-            stack.enter_context(output.locked(build.scratch_root, out))
+            stack.enter_context(locked(f"{build.scratch_root}/lock", out))
         if build.finished:
             build.progress.note(f"{out} is up to date.")
             build.clean_up()
@@ -211,7 +211,7 @@ def start_build(
             build.executor.close()
 
 
-def _scratch_root(options: Resources, out: str) -> str:
+def _scratch_root(options: BuildOptions, out: str) -> str:
     own = f".hotset-{fingerprint(out)[:16]}"  # hidden, so that it is never taken for input
     if options.scratch is not None:
         scratch = storage.locate(options.scratch)

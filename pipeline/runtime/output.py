@@ -3,13 +3,10 @@
 import contextlib
 import os
 import posixpath
-import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from hotset.pipeline.settings import fingerprint
 from hotset.schemas import layout, storage
@@ -49,24 +46,6 @@ DATASET = Product(noun="a dataset", index=layout.MANIFEST, load=Manifest.load, o
 def work_folder(out: str) -> str:
     parent, name = posixpath.split(out)
     return f"{parent.rstrip('/')}/.{name}.hotset-work"
-
-
-@contextlib.contextmanager
-def locked(folder: str, what: str) -> Iterator[None]:
-    """Hold a local folder for this process alone. The lock dies with the process, and goes with an empty folder."""
-    path = Path(folder, "lock")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(path, fallback_to_soft=False).acquire(blocking=False)
-    except filelock.Timeout:
-        raise DatasetError(f"Another run is writing {what}. Wait for it, or stop it.") from None
-    with held:
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)  # while it is held: filelock takes no lock on a file that is gone
-            with contextlib.suppress(OSError):
-                path.parent.rmdir()
 
 
 def stored_product(out: str, product: Product, identity: str, *, overwrite: bool) -> Any:
@@ -153,7 +132,7 @@ def run_folder(parent: str, *facts: object) -> str:
 def keep_only(parent: str, folders: Collection[str]) -> None:
     """Drop local work that was done for other inputs or settings."""
     for path in {*Path(parent).glob("run-*")} - {*map(Path, folders)} if storage.is_local(parent) else ():
-        shutil.rmtree(path)
+        storage.remove_folder(str(path))
 
 
 def _merge(old: Path, new: Path) -> None:

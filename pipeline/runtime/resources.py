@@ -5,10 +5,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from hotset.pipeline.settings import check_at_least, parse_size
+from hotset.pipeline.settings import parse_size
 from hotset.pipeline.units import format_bytes
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, SettingsError
+from hotset.schemas.options import COUNT, SWITCH, Checked, option, unchecked
 
 PROCESS_BYTES = 384 << 20
 """Python, the libraries, and Numba's compiler on a first run."""
@@ -20,25 +21,26 @@ _CELLS_PER_SCALE = 10**10
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resources:
-    """The options that never change a result."""
+class Resources(Checked):
+    """The options that never change a result. The command line always shows `progress`."""
 
-    workers: int | None = None
-    memory: str | int | None = None
-    scheduler: str | None = None
-    scratch: storage.PathLike | None = None
+    workers: int | None = option(None, COUNT, "Threads.", "Resources", unset="one for each core")
+    memory: str | int | None = option(
+        None, unchecked("SIZE"), "A cap for the whole run.", "Resources", unset="3/4 of what there is"
+    )
     progress: bool = False
 
     def __post_init__(self) -> None:
-        if self.workers is not None:
-            check_at_least("--workers", self.workers, 1)
-            if self.scheduler:
-                raise SettingsError("--workers is for local runs. With --scheduler, the cluster's workers do the work.")
-        if (memory := self.memory_bytes) < PROCESS_BYTES + THREAD_BYTES and (self.memory or not self.scheduler):
+        super().__post_init__()
+        if (memory := self.memory_bytes) < PROCESS_BYTES + THREAD_BYTES and (self.memory or self.is_local):
             raise SettingsError(
                 f"{format_bytes(memory)} of memory is too little to work in. "
                 f"--memory must be at least {format_bytes(PROCESS_BYTES + THREAD_BYTES).replace(' ', '')}."
             )
+
+    @property
+    def is_local(self) -> bool:
+        return True
 
     @property
     def memory_bytes(self) -> int:
@@ -49,6 +51,26 @@ class Resources:
         from dask.system import CPU_COUNT  # follows affinity and cgroups
 
         return min(self.workers or CPU_COUNT, (self.memory_bytes - PROCESS_BYTES) // (THREAD_BYTES * scale))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(Resources):
+    """Those of a command that makes a folder."""
+
+    scheduler: str | None = option(None, unchecked("ADDRESS"), "Run on this Dask scheduler's workers.", "Resources")
+    scratch: storage.PathLike | None = option(
+        None, unchecked("FOLDER"), "Where to keep work in progress.", "Resources", unset="beside --out"
+    )
+    overwrite: bool = option(False, SWITCH, "Replace what an earlier run wrote to --out.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.workers and self.scheduler:
+            raise SettingsError("--workers is for local runs. With --scheduler, the cluster's workers do the work.")
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheduler
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,17 @@ import pyarrow as pa
 from hotset.pipeline.runtime.progress import Progress
 from hotset.pipeline.runtime.receipts import Receipt
 from hotset.pipeline.runtime.resources import Resources
-from hotset.pipeline.runtime.spill import LostSpill, Spills
+from hotset.pipeline.runtime.spill import LostSpill, Spills, spill_folder
 from hotset.pipeline.runtime.tasks import Executor, Stage
 from hotset.pipeline.runtime.threads import Threads
 from hotset.pipeline.settings import fingerprint
 from hotset.schemas import storage
 
-Context = TypeVar("Context")
+Record = TypeVar("Record")
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_DISCARDED = ".discarded"
 
 
 class Runner:
@@ -42,41 +44,41 @@ class Runner:
     def map(
         self,
         name: str,
-        function: Callable[[Context, Task], Result],
-        context: Context,
+        function: Callable[[Task], Result],
         tasks: Sequence[Task],
         *,
         weights: Sequence[int] | None = None,
         unit: str = "",
         receipts: Sequence[str] | None = None,
     ) -> list[Result]:
-        """`function(context, task)` for each task. Only a stage with a `unit` for its weights leaves a line.
+        """`function(task)` for each task. Only a stage with a `unit` for its weights leaves a line.
 
+        The function is one of a module, or a `partial` of one. Its result is restored from a receipt by its annotation.
         Tasks that are given `receipts` must depend on nothing but what those locations are named for.
         """
         sizes = [1] * len(tasks) if weights is None else [int(weight) for weight in weights]
-        stage = Stage(name, function, context, tasks, receipts, self.executor.report)
+        stage = Stage(name, function, tasks, receipts, self.executor.report)
         if self.scratch and receipts is None:
             receipts = [f"{self.scratch}/{name}/{index}.json" for index in range(len(tasks))]
             stage = replace(stage, receipts=receipts, basis=self.basis)
-            spills = self.spills(name)
-            self._makers[spills.folder] = (stage, sizes)
-            if storage.exists(spills.discard_mark):
-                storage.remove_folder(spills.folder)  # what a kill left of them would go unchecked
+            folder = spill_folder(self.scratch, name)
+            self._makers[folder] = (stage, sizes)
+            if storage.exists(folder + _DISCARDED):
+                storage.remove_folder(folder)  # what a kill left of them would go unchecked
                 stage = replace(stage, discarded=True)
         done = self._complete(stage, sizes, unit)
         self.basis = fingerprint(self.basis, [receipt.checksum for receipt in done])
         return [receipt.result for receipt in done]
 
-    def spills(self, step: str) -> Spills:
+    def spills(self, stage: str, kind: type[Record]) -> Spills[Record]:
         """Where the tasks of the `map` of this name put their files."""
         assert self.scratch
-        return Spills(self.scratch, step)
+        return Spills(self.scratch, stage, kind)
 
-    def discard(self, *finished: Spills) -> None:
+    def discard(self, *finished: Spills[Any]) -> None:
         """Free the disk of spills whose readers have all finished. They are made anew if one of those runs again."""
         for spills in finished:
-            storage.write(spills.discard_mark, b"")
+            storage.write(spills.folder + _DISCARDED, b"")
             storage.remove_folder(spills.folder)
 
     def _complete(self, stage: Stage, sizes: list[int], unit: str) -> Sequence[Receipt[Any]]:
@@ -90,7 +92,7 @@ class Runner:
                 if folder in remade or folder not in self._makers:
                     raise
             maker, maker_sizes = self._makers[folder]
-            storage.remove_file(self.spills(maker.name).discard_mark)
+            storage.remove_file(folder + _DISCARDED)
             self._complete(maker, maker_sizes, "")
             remade.add(folder)
 

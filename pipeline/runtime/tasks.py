@@ -60,35 +60,34 @@ def _are_intact(files: dict[str, int]) -> bool:
     return True
 
 
-@functools.cache
-def _result_type(function: Callable[..., Any]) -> Any:
-    return typing.get_type_hints(function)["return"]
-
-
 @dataclass(frozen=True)
 class Stage:
     """Receipts hold only for the same `basis`. If the stage's files were `discarded`, they need not be there."""
 
     name: str
-    function: Callable[[Any, Any], Any]
-    context: Any
+    function: Callable[[Any], Any]
     tasks: Sequence[Any]
     receipts: Sequence[str] | None
     report: Reporter
     basis: str = ""
     discarded: bool = False
 
+    @functools.cached_property
+    def _result_type(self) -> Any:
+        function = self.function.func if isinstance(self.function, functools.partial) else self.function
+        return typing.get_type_hints(function)["return"]
+
     def run(self, index: int) -> Receipt[Any]:
         task = _Running(lambda fraction, reused: self.report(self.name, index, fraction, reused))
         _running.set(task)
         advance(0)
         if self.receipts:
-            earlier = receipts.load(self.receipts[index], _result_type(self.function), self.basis)
+            earlier = receipts.load(self.receipts[index], self._result_type, self.basis)
             if earlier and (self.discarded or _are_intact(earlier.files)):
                 advance(1, reused=True)
                 return earlier
         with receipts.noting_files(task.written):
-            result = self.function(self.context, self.tasks[index])
+            result = self.function(self.tasks[index])
         if self.receipts:
             receipt = receipts.save(self.receipts[index], result, task.in_steps | task.written, self.basis)
         else:

@@ -1,1 +1,1 @@
-"""What helps with logs and is no part of a run: drafts of schemas, and generated logs."""
+"""What is no part of a run: the checks of `verify`, the writers of `export`, drafts of schemas, and generated logs."""

@@ -10,8 +10,8 @@ import numpy as np
 
 from hotset.pipeline import preprocess
 from hotset.pipeline.jit import kernel
-from hotset.pipeline.policies import Findings, Policy, Scoring, samples
 from hotset.pipeline.runtime import process
+from hotset.pipeline.vocab.policies import Findings, Policy, Scoring, samples
 from tests.benchmarks.processes import generated_log
 
 

@@ -22,7 +22,7 @@ def export():
 @pytest.mark.parametrize("mmap_mode", [False, True])
 def test_the_printed_command_scores_held_out_samples(dataset, export, need, tmp_path, monkeypatch, mmap_mode):
     criteo, manifest = need("torchrec.datasets.criteo"), Manifest.load(dataset)
-    monkeypatch.setattr("hotset.pipeline.exports.torchrec.ROW_GROUP_SAMPLES", 300)
+    monkeypatch.setattr("hotset.pipeline.tools.export.torchrec.ROW_GROUP_SAMPLES", 300)
     (command,) = [shlex.split(note) for note in export(dataset, tmp_path / "my export") if "dlrm_main.py" in note]
     assert "--dataset_name" not in command
     folder = command[command.index("--in_memory_binary_criteo_path") + 1]

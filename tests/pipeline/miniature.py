@@ -13,5 +13,5 @@ def shrink_tasks(monkeypatch):
 
 
 def shrink_files(monkeypatch):
-    monkeypatch.setattr("hotset.pipeline.data.samples.WINDOW_LINES", 512)
-    monkeypatch.setattr("hotset.pipeline.stages.vocabulary.PART_ROWS", 700)
+    monkeypatch.setattr("hotset.pipeline.shards.samples.WINDOW_LINES", 512)
+    monkeypatch.setattr("hotset.pipeline.vocab.write.PART_ROWS", 700)

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hotset.pipeline.shards.parquet import ShardWriter
 from hotset.schemas import Manifest, layout
 from hotset.schemas.manifest import Column, Split, Table, VocabularyPart
-from hotset.schemas.shards import ShardWriter, as_lists, type_of
+from hotset.schemas.shards import as_lists, type_of
 
 KAGGLE_TABLE_ROWS = (
     *(1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194),

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from hotset.pipeline.inputs import dialect, files, headers, sources
 from hotset.pipeline.inputs.dialect import BadForm
-from hotset.pipeline.inputs.files import InputFile, Paths, Values
+from hotset.pipeline.inputs.files import InputFile, Values
 from hotset.pipeline.inputs.forms import PANDAS_INDEX
 from hotset.pipeline.inputs.matching import check_width
 from hotset.pipeline.inputs.sources import Opened
@@ -23,6 +23,7 @@ from hotset.pipeline.parse.columns import as_cells
 from hotset.pipeline.parse.form import Dialect
 from hotset.pipeline.runtime.progress import Progress
 from hotset.schemas.errors import InputError
+from hotset.schemas.storage import Paths
 
 MOST_ROWS = 5000
 _MOST_KEYS = 1000

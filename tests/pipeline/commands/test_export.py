@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotset.pipeline import export
+from hotset.pipeline.shards.parquet import ShardWriter
 from hotset.schemas import DatasetError, Manifest, SettingsError
-from hotset.schemas.shards import ShardWriter
 from tests.trainer.generated import matrix, read_split, write_dataset
 
 DENSE, IDS = ["I1", "I2"], ["C1", "C2", "C3"]

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from hotset.pipeline import Coverage, apply, export, preprocess, rebudget, verify
-from hotset.pipeline.data import bands
-from hotset.pipeline.policies import fae
+from hotset.pipeline.chunks import bands
 from hotset.pipeline.report.summary import gist
+from hotset.pipeline.vocab.policies import fae
 from hotset.schemas import DatasetError
 from tests.pipeline import miniature
 from tests.pipeline.audit import data_files
@@ -131,7 +131,7 @@ def test_nothing_but_empty_lists(selection, tmp_path):
 
 
 def test_long_lists_and_kept_strings_get_shorter_windows(tmp_path, monkeypatch):
-    monkeypatch.setattr("hotset.pipeline.data.samples._WINDOW_CELLS", 60_000)
+    monkeypatch.setattr("hotset.pipeline.shards.samples._WINDOW_CELLS", 60_000)
     columns = [LABEL, SEEN | {"max_length": 300}, {"name": "note", "role": "keep"}]
     samples = [{"y": n % 2, "seen": ["7"], "note": "x" * (2000 if 256 <= n < 512 else 1)} for n in range(600)]
     manifest = make(tmp_path, columns, samples, holdout=0)

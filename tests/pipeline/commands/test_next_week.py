@@ -8,8 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from hotset.pipeline import Coverage, apply, compare, preprocess, rebudget, verify
+from hotset.pipeline.chunks import bands
 from hotset.pipeline.cli import app
-from hotset.pipeline.data import bands
 from hotset.schemas import DatasetError, InputError, Manifest, SettingsError
 from tests.pipeline import miniature
 from tests.pipeline.audit import data_files

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotset.pipeline import Coverage, preprocess, verify
-from hotset.pipeline.data import chunks
+from hotset.pipeline.chunks import encoding
 from hotset.schemas import InputError, Manifest, SettingsError
 from tests.pipeline import miniature
 from tests.pipeline.audit import audit, criteo_rows, data_files, order_of_merit, read_vocabulary, stored_order
@@ -65,13 +65,14 @@ def test_real_samples(samples, tmp_path, name, share):
 
 def test_counts_above_32_bits(lines, tmp_path, monkeypatch):
     """Each of three chunks claims to have seen its values 2^31 times as often as it did."""
-    real = chunks.write_spill
+    real = encoding.write_spill
 
     def inflated(location, arrays):
-        real(location, arrays | {"counts8": arrays["counts8"] << 31})
+        arrays.entries[8].counts[:] <<= 31
+        real(location, arrays)
 
-    monkeypatch.setattr(chunks, "write_spill", inflated)
-    monkeypatch.setattr("hotset.pipeline.stages.parse._MOST_IN_A_BUNDLE", 1)
+    monkeypatch.setattr(encoding, "write_spill", inflated)
+    monkeypatch.setattr("hotset.pipeline.chunks.parsing._MOST_IN_A_BUNDLE", 1)
     for day in range(3):
         write(tmp_path / "days" / f"day_{day}", lines[:1])
     preprocess(tmp_path / "days", tmp_path / "out", holdout=0)
@@ -161,7 +162,7 @@ def test_a_folder_of_ready_splits_is_refused_with_its_command(lines, tmp_path, n
         ({"target_hot_share": 75}, "up to 1"),
         ({"holdout": 1}, "below 1"),
         ({"holdout": 0.1, "test": "x"}, "--holdout makes"),
-        ({"selection": "best"}, "one of samples"),
+        ({"selection": "best"}, "one of: samples"),
         ({"min_count": 0}, "at least 1"),
         ({"max_table_rows": 1}, "at least 2"),
         ({"workers": 0}, "at least 1"),

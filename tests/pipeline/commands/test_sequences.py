@@ -328,8 +328,8 @@ def test_an_event_without_a_user_or_a_time_is_a_bad_row(events_log, out, tmp_pat
         ("", {"length": 4097}, "--length is 4,097, and the limit is 4,096"),
         ("", {"holdout": 1}, "--holdout 1: a share is at least 0 and below 1"),
         ("", {"holdout": 0.1, "holdout_by": "user"}, "takes no --holdout"),
-        ("", {"holdout_by": "tail"}, "--holdout-by is one of time, user"),
-        ("", {"length": 0}, "--length must be a whole number of at least 1"),
+        ("", {"holdout_by": "tail"}, "--holdout-by .* time, user"),
+        ("", {"length": 0}, "--length .* at least 1"),
         (", ".join(ITEM.replace("item", f"c{n}") for n in range(8)), {"length": 4000}, "no schema can hold .* lookups"),
     ],
 )

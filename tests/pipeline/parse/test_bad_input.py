@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from hotset.pipeline import Coverage, preprocess, rebudget, verify
-from hotset.pipeline.data import jobs
+from hotset.pipeline.chunks import jobs
 from hotset.schemas import InputError
 from tests.pipeline.audit import audit, criteo_rows
 from tests.pipeline.parse.test_forms import NAMES, changed, parquet, tarred, text, zipped, zstd

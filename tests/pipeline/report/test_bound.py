@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from hotset.pipeline import Coverage, apply, preprocess, rebudget, verify
-from hotset.pipeline.data.loads import ONE_SAMPLE
-from hotset.pipeline.measure.loads import add_up_loads, tally_loads
+from hotset.pipeline.vocab.loads import ONE_SAMPLE, Loads
+from hotset.pipeline.vocab.score import tally_loads
 from tests.pipeline import invented, miniature
 from tests.pipeline.audit import criteo_rows
 
@@ -64,7 +64,7 @@ def test_no_hot_set_beats_the_bound(seed, tmp_path):
 def test_bins_never_understate_the_largest_loads():
     generator = np.random.default_rng(0)
     loads = np.concatenate([2 ** generator.uniform(0, 34, 3000), [ONE_SAMPLE] * 50, range(40)]).astype(np.int64)
-    binned = add_up_loads(map(tally_loads, np.array_split(loads, 3)), free_samples=7)
+    binned = Loads.of(map(tally_loads, np.array_split(loads, 3)), free_samples=7)
     for room, largest in enumerate(itertools.accumulate(sorted(loads.tolist(), reverse=True), initial=0)):
         assert largest // ONE_SAMPLE <= binned.most_hot_samples(room) - 7 <= 1.04 * largest / ONE_SAMPLE
 

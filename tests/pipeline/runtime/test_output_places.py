@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from hotset.pipeline import export, preprocess, rebudget, synth, verify
-from hotset.pipeline.runtime import output
 from hotset.schemas import DatasetError, SettingsError, storage
+from hotset.schemas.outputs import locked
 from tests.pipeline.runtime.test_runs import everything
 
 
@@ -91,6 +91,6 @@ def test_a_killed_export_runs_again(dataset, tmp_path, step):
 
 def test_an_export_leaves_a_running_one_alone(dataset, tmp_path):
     storage.write(f"{tmp_path}/.hotset-export/draft/train_dense.npy", b"so far")
-    with output.locked(f"{tmp_path}/.hotset-export", "out"), pytest.raises(DatasetError, match="Another run"):
+    with locked(tmp_path / ".hotset-export/lock", "out"), pytest.raises(DatasetError, match="Another run"):
         export(dataset, tmp_path, format="torchrec")
     assert list(everything(tmp_path).values()) == [b"so far"]

@@ -15,9 +15,10 @@ import psutil
 import pytest
 
 from hotset.pipeline import preprocess, verify
-from hotset.pipeline.data import jobs
-from hotset.pipeline.runtime import output, resources
+from hotset.pipeline.chunks import jobs
+from hotset.pipeline.runtime import resources
 from hotset.schemas import DatasetError, HotsetError, InputError, SettingsError, storage
+from hotset.schemas.outputs import locked
 from tests.pipeline import killed
 from tests.pipeline.audit import data_files
 
@@ -102,7 +103,7 @@ def test_work_is_reused_only_for_the_same_input(log, tmp_path, chunks_saved):
 
 
 def test_mending_one_file_keeps_the_work_on_the_others(log, tmp_path, chunks_saved, monkeypatch):
-    monkeypatch.setattr("hotset.pipeline.stages.parse._MOST_IN_A_BUNDLE", 1)  # as large files are
+    monkeypatch.setattr("hotset.pipeline.chunks.parsing._MOST_IN_A_BUNDLE", 1)  # as large files are
     packed = gzip.compress(log.read_bytes() * 5, 1)
     days = [tmp_path / f"day_{n}.gz" for n in range(3)]
     for day, content in zip(days, (packed, packed, packed[:-9]), strict=True):
@@ -171,7 +172,7 @@ def test_other_folders_are_left_alone(log, tmp_path, monkeypatch):
 
 def test_two_runs_on_one_output(log, tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "out")
-    with output.locked(output.work_folder(str(tmp_path / "out")), "out"):
+    with locked(tmp_path / ".out.hotset-work/lock", "out"):
         for name in ("out", "link"):
             with pytest.raises(DatasetError, match="Another run"):
                 preprocess(log, tmp_path / name, scratch=tmp_path / "elsewhere")

@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 from torch.utils.data import DataLoader
 
+from hotset.pipeline.shards.parquet import ShardWriter
 from hotset.schemas import DatasetError, Manifest
-from hotset.schemas.shards import ShardWriter, as_lists
+from hotset.schemas.shards import as_lists
 from hotset.trainer import ShardDataset, ShardReader, fit, to_dlrm
 from tests.trainer.generated import WITH_LISTS, read_split, write_dataset
 from tests.trainer.reference import as_python, assert_same_batches, concatenate, small

@@ -1,1 +1,0 @@
-"""What lies between stages: the records that they take and return, and how to read the files behind those."""

@@ -1,0 +1,158 @@
+"""Write: each table's rows in order of id, as Parquet parts whose bounds depend on the table alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hotset.pipeline import values
+from hotset.pipeline.runtime.build import Build
+from hotset.pipeline.vocab.count import Histograms
+from hotset.pipeline.vocab.rank import Ranking
+from hotset.pipeline.vocab.rows import Rows
+from hotset.pipeline.vocab.stored import Vocabulary, digest_values, id_space, read_checked
+from hotset.schemas import layout, shards, storage
+from hotset.schemas.logs import LogColumn
+from hotset.schemas.manifest import VocabularyPart
+
+PART_ROWS = 1 << 19
+_PART_TEXT_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class _Part:
+    band: int
+    table: int
+    column: LogColumn
+    number: int
+    first_id: int
+    end_id: int
+
+
+@dataclass(frozen=True)
+class _Written:
+    part: VocabularyPart
+    digest: str
+
+
+def write_vocabulary(build: Build, ranking: Ranking) -> Vocabulary:
+    log = ranking.histograms.exchange.log
+    todo = list(_plan(ranking.histograms))
+    sizes = [sum(part.end_id - part.first_id for part in parts) for parts in todo]
+    done = build.map("vocabulary", partial(_write_parts, ranking, build.dataset), todo, weights=sizes, unit="rows")
+    build.discard(ranking.ranges)
+    written = [each for parts in done for each in parts]
+    return Vocabulary(
+        build.dataset,
+        tuple(table.name for table in log.schema.tables),
+        tuple(each.part for each in written),
+        id_space((each.part, each.digest) for each in written),
+        log.splits["train"].samples,
+        ranking.histograms.parent_id_space,
+    )
+
+
+def copy_vocabulary(build: Build, vocabulary: Vocabulary) -> None:
+    """For a dataset that has the ids of another."""
+    copy = partial(_copy, vocabulary.dataset, build.dataset)
+    build.map("copy", copy, vocabulary.parts, weights=[part.bytes for part in vocabulary.parts], unit="bytes")
+
+
+def _copy(source: str, target: str, part: VocabularyPart) -> None:
+    storage.write(f"{target}/{part.path}", read_checked(source, part))
+
+
+def _plan(histograms: Histograms) -> Iterator[list[_Part]]:
+    """Neighbouring parts of a band share a task, as long as together they are no more than a full one."""
+    columns = histograms.exchange.log.schema.tables
+    table_rows = histograms.table_rows
+    for band, tables in enumerate(histograms.exchange.log.bands):
+        parts: list[_Part] = []
+        filled = 0.0
+        for table in tables:
+            rows = table_rows[table]
+            text_bytes = int(histograms.totals.text_bytes[table])
+            step = max(min(PART_ROWS, _PART_TEXT_BYTES * rows // max(text_bytes, 1)), layout.RESERVED_ROWS)
+            for first in range(0, rows, step):
+                end = min(first + step, rows)
+                if filled + (end - first) / step > 1:
+                    yield parts
+                    parts = []
+                    filled = 0.0
+                parts.append(_Part(band, table, columns[table], first // step, first, end))
+                filled += (end - first) / step
+        yield parts
+
+
+def _write_parts(ranking: Ranking, dataset: str, parts: list[_Part]) -> list[_Written]:
+    tables = range(parts[0].table, parts[-1].table + 1)
+    ranked = ranking.rows_of(parts[0].band, tables, parts[0].first_id, parts[-1].end_id)
+    written = []
+    start = 0
+    for part in parts:
+        pieces = [] if part.first_id else [_reserved_rows(ranking, part.table)]
+        stop = start + part.end_id - max(part.first_id, layout.RESERVED_ROWS)
+        if ranked and start < stop:
+            pieces.append(replace(ranked[start:stop], values=values.spell(ranked.values[start:stop], part.column)))
+        start = stop
+        rows = Rows.concatenate(pieces)
+        written.append(_Written(_store(dataset, part, _as_table(rows, part)), digest_values(rows.values)))
+    return written
+
+
+def _reserved_rows(ranking: Ranking, table: int) -> Rows:
+    histograms = ranking.histograms
+    rare = histograms.totals.rare_accesses[table]
+    missing = histograms.lookups[table] - histograms.totals.accesses[table] - rare
+    return Rows(
+        values=pa.nulls(2, pa.large_string()),
+        columns=np.zeros(2, np.uint8),
+        counts=np.array([missing, rare]),
+        parents=np.arange(2, dtype=np.int32) if histograms.parent_id_space else None,
+        scores=np.full(2, -np.inf) if ranking.keeps_scores else None,
+        ranks=np.arange(2) + 2 * table,
+    )
+
+
+def _as_table(rows: Rows, part: _Part) -> pa.Table:
+    assert rows.ranks is not None
+    ids = np.arange(part.first_id, part.end_id, dtype=np.int32)
+    columns = {
+        "id": shards.as_arrow(ids),
+        "value": rows.values,
+        "count": shards.as_arrow(rows.counts),
+        "rank": shards.as_arrow(rows.ranks),
+    }
+    if rows.scores is not None:
+        columns["score"] = shards.as_arrow(rows.scores)
+    if rows.parents is not None:
+        columns["parent_id"] = values.with_nulls(rows.parents, (rows.parents > 0) | (ids < layout.RESERVED_ROWS))
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
+
+
+def _store(dataset: str, part: _Part, content: pa.Table) -> VocabularyPart:
+    sink = pa.BufferOutputStream()
+    packed = dict.fromkeys(("id", "count", "rank", "parent_id"), "DELTA_BINARY_PACKED")
+    pq.write_table(
+        content,
+        sink,
+        use_dictionary=False,
+        column_encoding=packed | {"value": "DELTA_LENGTH_BYTE_ARRAY"},
+        compression={"value": "none" if part.column.type == "hex" else "zstd", "score": "zstd"},
+        write_statistics=["id"],
+        write_page_checksum=True,
+        store_schema=False,
+    )
+    path = layout.vocabulary_path(part.column.name, part.number)
+    encoded = sink.getvalue()
+    return VocabularyPart(
+        path=path,
+        rows=len(content),
+        bytes=encoded.size,
+        checksum=shards.store(dataset, path, encoded),
+        table=part.column.name,
+        first_id=part.first_id,
+    )
