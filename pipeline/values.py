@@ -29,8 +29,10 @@ MISSING_KEY = 0xFFF8_5EED_0000_0001
 
 SIGN_BIT = 1 << 63
 
-_SPARSE_BITS = 20
+_SPARSE_BITS = 19
 """A smaller hash table is filled to 1/8, since each collision is a mispredicted branch, and others to 3/8."""
+
+_KEYS_AT_ONCE = 256
 
 U = np.uint64
 _MISSING = U(MISSING_KEY)
@@ -48,7 +50,7 @@ def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
     if not isinstance(values, np.ndarray):
         encoded = pa.concat_arrays([texts_from(np.zeros(2, np.int64), b""), values]).dictionary_encode()
         return encoded.dictionary[1:], encoded.indices.to_numpy()[1:].view(np.uint32)
-    codes = np.empty(len(values), np.uint32)
+    codes = np.empty(len(values) + _KEYS_AT_ONCE, np.uint32)
     distinct = np.empty(len(values) + 1, np.uint64)
     distinct[0] = _MISSING
     done = 0
@@ -61,7 +63,7 @@ def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
         expected = found * len(values) // done
         wanted = max(min((8 * expected).bit_length(), _SPARSE_BITS), (3 * expected).bit_length())
         bits = min(bits + 4, max(bits + 1, wanted))
-    return distinct[1:found], codes
+    return distinct[1:found], codes[: len(values)]
 
 
 def factorize_in_columns(
@@ -91,25 +93,37 @@ def _factorize(
     table: NDArray[np.uint32],
     bits: int,
 ) -> tuple[int, int]:
-    """Open addressing, with 1 + code in each used slot. It stops early once it has `found` more than its `room`."""
+    """Open addressing, with a code in each used slot. It stops early once it has `found` more than its `room`.
+
+    Most keys are in their first slot, or missing, which a loop without a branch settles. It lists the others in the
+    spare end of `codes`.
+    """
     mask = U(len(table) - 1)
-    for code in range(found):
+    for code in range(1, found):
         slot = _slot(distinct[code], bits)
         while table[slot]:
             slot = (slot + U(1)) & mask
-        table[slot] = code + 1
-    for index in range(done, len(keys)):
-        key = keys[U(index)]
-        slot = _slot(key, bits)
-        while table[slot] and distinct[U(table[slot] - 1)] != key:
-            slot = (slot + U(1)) & mask
-        if not table[slot]:
-            if found > room:
-                return index, found
-            distinct[found] = key
-            found += 1
-            table[slot] = found
-        codes[U(index)] = table[slot] - 1
+        table[slot] = code
+    others = codes[len(keys) :]
+    for start in range(done, len(keys), _KEYS_AT_ONCE):
+        if found > room:
+            return start, found
+        count = 0
+        for index in range(start, min(start + _KEYS_AT_ONCE, len(keys))):
+            key = keys[U(index)]
+            codes[U(index)] = code = table[_slot(key, bits)]
+            others[U(count)] = index
+            count += distinct[code] != key
+        for index in others[:count]:
+            key = keys[index]
+            slot = _slot(key, bits)
+            while table[slot] and distinct[table[slot]] != key:
+                slot = (slot + U(1)) & mask
+            if not table[slot] and key != _MISSING:
+                distinct[found] = key
+                table[slot] = found
+                found += 1
+            codes[index] = table[slot]
     return len(keys), found
 
 
@@ -262,9 +276,12 @@ def spell(values: Values, column: LogColumn) -> pa.Array:
 
 @kernel
 def _spell_hex(keys: NDArray[np.uint64], text: NDArray[np.uint8]) -> None:
-    for index, key in enumerate(keys):
-        for digit in range(text.shape[1]):
-            text[index, text.shape[1] - 1 - digit] = _HEX_DIGITS[key >> U(4 * digit) & U(15)]
+    last = text.shape[1] - 1
+    for index in range(len(keys)):
+        key = keys[index]
+        for digit in range(last, -1, -1):
+            text[index, U(digit)] = _HEX_DIGITS[key & U(15)]
+            key >>= U(4)
 
 
 def text_bytes(values: Values) -> int:

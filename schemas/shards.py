@@ -73,10 +73,14 @@ def checksum_of(content: bytes | pa.Buffer) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
-def store(dataset: str, path: str, content: pa.Buffer) -> str:
-    """Write one of a dataset's files, and return its checksum."""
-    storage.write(f"{dataset}/{path}", memoryview(content))
-    return checksum_of(content)
+def store(dataset: str, path: str, pieces: Sequence[Any]) -> tuple[int, str]:
+    """Write one of a dataset's files from buffers of bytes, and return its size and its checksum."""
+    digest = hashlib.sha256()
+    with storage.open_write(f"{dataset}/{path}") as file:
+        for piece in pieces:
+            digest.update(piece)
+            file.write(piece)
+        return file.tell(), f"sha256:{digest.hexdigest()}"
 
 
 def check_present(dataset: str, files: Sequence[File]) -> None:

@@ -211,6 +211,12 @@ def write(location: str, content: bytes | memoryview) -> None:
     _watch(location)(content)
 
 
+def write_pieces(location: str, pieces: Sequence[Any]) -> None:
+    with open_write(location) as file:
+        for piece in pieces:
+            file.write(piece)
+
+
 def exists(location: str) -> bool:
     if is_local(location):
         return os.path.exists(location)

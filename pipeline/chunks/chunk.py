@@ -1,14 +1,15 @@
 """A chunk: consecutive lines of the log, in a spill.
 
-Each band of a chunk is a dictionary, and codes [samples, columns] with 0 for missing. A band of tables has its
-dictionary *entries* grouped by hash bucket, so those that belong to a partition are one slice. A list has flat codes
-of its own in its table's dictionary, and bounds between the samples:
+Each band of tables has a dictionary, and each value is a code in that, with 0 for missing. The dictionary's *entries*
+are grouped by hash bucket, so those that belong to a partition are one slice. A list has flat codes of its own in its
+table's dictionary, and bounds between the samples:
 
     item  seen        values  codes  list     bounds
     5     7|9         5 7 9   1 2    2 3 1    0 2 3
     7     5
 """
 
+import bisect
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
@@ -17,11 +18,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.chunks.bands import BandSlots, band_slots, dense_bands, table_bands
+from hotset.pipeline.chunks.bands import BandSlots, band_slots, single_slots, table_bands
 from hotset.pipeline.chunks.kept import Kept
 from hotset.pipeline.chunks.scatter import Scatter
 from hotset.pipeline.parse.batch import Passage
-from hotset.pipeline.runtime.spill import Array, open_spill
+from hotset.pipeline.runtime.spill import Array, Matrix, open_spill
 from hotset.schemas.logs import LogSchema
 from hotset.schemas.manifest import Input, Split
 
@@ -37,11 +38,11 @@ class Entries:
 
 
 @dataclass(frozen=True)
-class DenseBand:
-    """`numbers[code]` is a value after its transform."""
+class Dense:
+    """`numbers[codes[column, sample]]` is a value after its transform."""
 
     numbers: Array
-    codes: Array
+    codes: Matrix
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class RejectedLines:
 
 @dataclass(frozen=True, kw_only=True)
 class ChunkArrays:
-    """`dense`, `entries` and `codes` go by band, and `lists` and `kept` by slot.
+    """`codes` is [single-valued columns, samples]. `entries` go by band, and `lists` and `kept` by slot.
 
     `row_numbers` is each sample's place among the numbered lines, unless all of those are samples.
     """
@@ -71,9 +72,9 @@ class ChunkArrays:
     row_numbers: Array | None
     labels: Array | None
     weights: Array | None
-    dense: Sequence[DenseBand]
+    dense: Dense
     entries: Sequence[Entries]
-    codes: Sequence[Array]
+    codes: Matrix
     lists: Mapping[int, ListColumn]
     kept: Mapping[int, Kept]
     rejected: RejectedLines | None
@@ -141,12 +142,21 @@ class ParsedLog:
         return table_bands(self.schema)
 
     @functools.cached_property
-    def dense_bands(self) -> tuple[range, ...]:
-        return dense_bands(self.schema)
+    def single_slots(self) -> list[int]:
+        return single_slots(self.schema)
 
     @functools.cached_property
     def band_slots(self) -> list[BandSlots]:
         return band_slots(self.schema)
+
+    @functools.cached_property
+    def band_of_slot(self) -> dict[int, int]:
+        return {slot: number for number, band in enumerate(self.band_slots) for table in band for slot in table}
+
+    def chunks_between(self, first_row: int, end_row: int) -> range:
+        """The indices of those that have some of these lines."""
+        first = bisect.bisect_right(self.chunks, first_row, key=lambda chunk: chunk.end_row)
+        return range(first, bisect.bisect_left(self.chunks, end_row, key=lambda chunk: chunk.first_row))
 
     @property
     def passages(self) -> list[Passage]:
@@ -157,9 +167,8 @@ class ParsedLog:
         return self.splits["train"].end_row
 
     @property
-    def training_chunks(self) -> list[int]:
-        """The indices of the chunks that reach into the training split."""
-        return [index for index, chunk in enumerate(self.chunks) if chunk.first_row < self.train_end]
+    def training_chunks(self) -> range:
+        return self.chunks_between(0, self.train_end)
 
     @property
     def clipped_values(self) -> dict[str, int]:

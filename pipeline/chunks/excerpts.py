@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.chunks.chunk import Chunk, ChunkArrays, ParsedLog
 from hotset.pipeline.chunks.lookups import Codes, Lookups, owners_of
-from hotset.pipeline.runtime.spill import Array
 from hotset.schemas import layout
 from hotset.schemas.shards import as_arrow
 
@@ -31,23 +30,23 @@ class Excerpt:
     def __len__(self) -> int:
         return len(self.row_numbers)
 
-    def labels(self) -> NDArray[np.int8]:
+    def labels(self) -> NDArray[np.uint8]:
         assert self.arrays.labels
-        return self._read(self.arrays.labels, 1).ravel()
+        return self._chosen_of(self.arrays.labels[self.start : self.stop])
 
     def weights(self) -> pa.Array:
         assert self.arrays.weights
-        return as_arrow(self._read(self.arrays.weights, 1).ravel())
+        return as_arrow(self._chosen_of(self.arrays.weights[self.start : self.stop]))
 
-    def dense(self, band: int) -> tuple[NDArray[np.float32], Codes]:
-        """The numbers that a band's codes stand for, and the codes as [columns, samples]."""
-        stored = self.arrays.dense[band]
-        return stored.numbers[:], self._read(stored.codes, len(self.log.dense_bands[band]))
+    def dense(self) -> tuple[NDArray[np.float32], Codes]:
+        """The numbers that the dense columns' codes stand for, and the codes as [columns, samples]."""
+        stored = self.arrays.dense
+        return stored.numbers[:], self._chosen_of(stored.codes[:, self.start : self.stop])
 
-    def singles(self, band: int) -> dict[int, Codes]:
-        """The codes of a band's single-valued columns, by their slots."""
-        slots = self.log.band_slots[band].singles
-        return dict(zip(slots, self._read(self.arrays.codes[band], len(slots)), strict=True)) if slots else {}
+    def singles(self) -> dict[int, Codes]:
+        """The codes of the single-valued columns, by their slots."""
+        codes = self._chosen_of(self.arrays.codes[:, self.start : self.stop])
+        return dict(zip(self.log.single_slots, codes, strict=True))
 
     def lists(self, slot: int) -> tuple[Codes, NDArray[np.int64]]:
         """The codes of a list's entries, laid end to end, and each sample's number of them."""
@@ -59,27 +58,27 @@ class Excerpt:
             return codes, lengths
         return codes[self.chosen.repeat(lengths)], lengths[self.chosen]
 
-    def lookups(self, band: int) -> list[Lookups]:
-        """For each of a band's columns: table by table, in the order of the schema."""
-        singles = self.singles(band)
-        found = []
-        for table, slots in zip(self.log.bands[band], self.log.band_slots[band].by_table, strict=True):
-            for slot in slots:
-                if slot in singles:
-                    found.append(Lookups(table, singles[slot]))
-                else:
-                    codes, lengths = self.lists(slot)
-                    found.append(Lookups(table, codes, owners_of(lengths)))
-        return found
+    def lookups(self) -> list[list[Lookups]]:
+        """For each band, those of each of its columns: table by table, in the order of the schema."""
+        singles = self.singles()
+
+        def of_slot(table: int, slot: int) -> Lookups:
+            if slot in singles:
+                return Lookups(table, singles[slot])
+            codes, lengths = self.lists(slot)
+            return Lookups(table, codes, owners_of(lengths))
+
+        return [
+            [of_slot(table, slot) for table, slots in zip(tables, band, strict=True) for slot in slots]
+            for tables, band in zip(self.log.bands, self.log.band_slots, strict=True)
+        ]
 
     def kept(self, slot: int) -> pa.Array:
         column = self.arrays.kept[slot].read(self.log.schema.columns[slot], slice(self.start, self.stop))
         return column if self.chosen is None else column.take(as_arrow(np.flatnonzero(self.chosen)))
 
-    def _read(self, array: Array, columns: int) -> NDArray[Any]:
-        """[columns, samples], of an array that is stored sample by sample."""
-        stored: NDArray[Any] = array[self.start * columns : self.stop * columns].reshape(-1, columns)
-        return (stored if self.chosen is None else stored.compress(self.chosen, axis=0)).T
+    def _chosen_of(self, array: NDArray[Any]) -> NDArray[Any]:
+        return array if self.chosen is None else array.compress(self.chosen, axis=-1)
 
 
 @contextlib.contextmanager
@@ -104,11 +103,10 @@ def raw_table(log: ParsedLog, chunk: Chunk) -> pa.Table:
         excerpt = Excerpt(log, arrays, *chunk.select(chunk.first_row, chunk.end_row))
         found = {slot: excerpt.kept(slot) for slot in log.schema.slots("keep")}
         found |= {slot: excerpt.weights() for slot in log.schema.slots("weight")}
-        for band in range(len(log.bands)):
-            entries = arrays.entries[band].values[:]
-            for slot, codes in excerpt.singles(band).items():
-                is_integer = columns[slot].type == "integer"
-                raw = as_arrow(values.integers_of(entries)) if is_integer else values.spell(entries, columns[slot])
-                found[slot] = raw.take(values.with_nulls(codes.astype(np.int64) - 1, codes > 0))
+        for slot, codes in excerpt.singles().items():
+            entries = arrays.entries[log.band_of_slot[slot]].values[:]
+            is_integer = columns[slot].type == "integer"
+            raw = as_arrow(values.integers_of(entries)) if is_integer else values.spell(entries, columns[slot])
+            found[slot] = raw.take(values.with_nulls(codes.astype(np.int64) - 1, codes > 0))
     named = {columns[slot].name: found[slot] for slot in sorted(found)}
     return pa.table({layout.ROW: as_arrow(excerpt.row_numbers), **named})

@@ -35,7 +35,7 @@ from hotset.pipeline.vocab.limit import limit
 from hotset.pipeline.vocab.policies import Policy
 from hotset.pipeline.vocab.rank import rank
 from hotset.pipeline.vocab.remap import remap
-from hotset.pipeline.vocab.score import bound, score
+from hotset.pipeline.vocab.score import score
 from hotset.pipeline.vocab.write import write_vocabulary
 from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
@@ -64,7 +64,6 @@ def run_stages(
     histograms = limit(build, histograms, settings.max_table_rows)
     settings.check_budget(sum(histograms.table_rows))
     scores = score(build, histograms, policy, settings)
-    loads = bound(build, scores)
     ranking = rank(build, histograms, scores)
     samples = ChunkSamples(log, remap(build, ranking))
     build.discard(histograms.spills, ranking.routed)
@@ -78,6 +77,7 @@ def run_stages(
 
     manifest = manifest_of(build, samples, rows, shards, settings)
     curve = frequency_curve_of(rows, scores.samples_by_level, settings) if scores else ()
+    loads = scores.loads if scores else None
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=curve, loads=loads)
     write_report(build.dataset, manifest, coverage, settings)
     return build.publish(manifest)

@@ -91,7 +91,8 @@ class DelimitedParser:
             )
         is_cut = self._is_cut and bounds[-1] == block.size
         self._check_widths(pending, widths, is_cut)
-        self._settle(pending, self._doubts[:doubts][self._doubts[:doubts, 0] < count])
+        if doubts:
+            self._settle(pending, self._doubts[:doubts][self._doubts[:doubts, 0] < count])
         if is_cut or batch.reading.pad_short_rows:
             self._check_last_ids(pending, records, widths, is_cut)
         self._find_blanks(pending, records, block.text[bounds[:-1]], widths)

@@ -89,30 +89,36 @@ def _cut_plain(block: Block, at: int, first: int, syntax: Syntax, spans: Places,
     """Note the fields of the line at `first`, whose first ends at ends[at], unless it is in any way unusual."""
     text, ends = block.text, block.ends
     last = spans.shape[1] - 1
-    if text[U(first)] == _BOM[0] or text[U(ends[U(at)] + 1)] == _SPACE:
+    if at + last >= len(ends) or text[U(first)] == _BOM[0] or text[U(ends[U(at)] + 1)] == _SPACE:
         return False
-    start = first
-    quotes = 0
-    for field in range(last + 1):
+    end = int(ends[U(at + last)])
+    if text[U(end)] != _NEWLINE or _count(text, first, end, _NEWLINE):
+        return False
+    spans[0, 0, U(line)] = first
+    for field in range(last):
         stop = int(ends[U(at + field)])
-        following = stop + 1
-        if (text[U(stop)] == _NEWLINE) != (field == last):
-            return False
-        if field == last:
-            stop -= stop > start and text[stop - 1] == _RETURN
-        if text[U(start)] == syntax.quote:
-            if stop - start < 2 or text[U(stop - 1)] != syntax.quote:
-                return False
-            quotes += 2
-            start += 1
-            stop -= 1
-        spans[0, U(field), U(line)] = start
         spans[1, U(field), U(line)] = stop
-        start = following
+        spans[0, U(field + 1), U(line)] = stop + 1
+    spans[1, last, U(line)] = end - (end > spans[0, last, U(line)] and text[end - 1] == _RETURN)
+    quotes = 0 if syntax.quote == NO_MARK else _count(text, first, end, syntax.quote)
     if not quotes:
         return True
-    has_escapes = syntax.escape != NO_MARK and _count(text, first, start, syntax.escape) > 0
-    return _count(text, first, start, syntax.quote) == quotes and not has_escapes
+    has_escapes = syntax.escape != NO_MARK and _count(text, first, end, syntax.escape) > 0
+    return _strip_quotes(text, syntax.quote, spans, line) == quotes and not has_escapes
+
+
+@inlined
+def _strip_quotes(text: Bytes, quote: int, spans: Places, line: int) -> int:
+    """Take from a line's fields the quotes that stand around them, and return how many those are."""
+    quotes = 0
+    for field in range(spans.shape[1]):
+        start = spans[0, U(field), U(line)]
+        stop = spans[1, U(field), U(line)]
+        if text[U(start)] == quote and stop - start >= 2 and text[U(stop - 1)] == quote:
+            spans[0, U(field), U(line)] = start + 1
+            spans[1, U(field), U(line)] = stop - 1
+            quotes += 2
+    return quotes
 
 
 @inlined

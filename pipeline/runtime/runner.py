@@ -4,6 +4,7 @@ import math
 import posixpath
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -40,6 +41,8 @@ class Runner:
         self.executor: Executor = Threads(max(options.threads(), 1), self.progress)
         self.basis = ""
         self._makers: dict[str, tuple[Stage, list[int]]] = {}
+        self._remover = ThreadPoolExecutor(1, thread_name_prefix="hotset")
+        self._removals: list[Future[None]] = []
 
     def map(
         self,
@@ -66,7 +69,10 @@ class Runner:
             if storage.exists(folder + _DISCARDED):
                 storage.remove_folder(folder)  # what a kill left of them would go unchecked
                 stage = replace(stage, discarded=True)
-        done = self._complete(stage, sizes, unit)
+        try:
+            done = self._complete(stage, sizes, unit)
+        finally:
+            self.finish_discarding()
         self.basis = fingerprint(self.basis, [receipt.checksum for receipt in done])
         return [receipt.result for receipt in done]
 
@@ -79,7 +85,12 @@ class Runner:
         """Free the disk of spills whose readers have all finished. They are made anew if one of those runs again."""
         for spills in finished:
             storage.write(spills.folder + _DISCARDED, b"")
-            storage.remove_folder(spills.folder)
+            self._removals.append(self._remover.submit(storage.remove_folder, spills.folder))
+
+    def finish_discarding(self) -> None:
+        """Files are removed beside the next stage, since that mostly waits for the disk."""
+        while self._removals:
+            self._removals.pop().result()
 
     def _complete(self, stage: Stage, sizes: list[int], unit: str) -> Sequence[Receipt[Any]]:
         """A task that is done again may miss spills that were discarded. Their stage then makes them anew."""
@@ -91,6 +102,7 @@ class Runner:
                 folder = posixpath.dirname(lost.location)
                 if folder in remade or folder not in self._makers:
                     raise
+            self.finish_discarding()
             maker, maker_sizes = self._makers[folder]
             storage.remove_file(folder + _DISCARDED)
             self._complete(maker, maker_sizes, "")

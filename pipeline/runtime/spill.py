@@ -1,7 +1,7 @@
 """Spills: scratch files that hold a record of arrays, of which a reader can fetch any slice, from a disk or a store.
 
-A record is a frozen dataclass. Each field is an `Array` or another record, perhaps None, or a sequence of those, or a
-mapping from numbers to them. An opened spill is a record of the same class, whose arrays are read when they are sliced.
+A record is a frozen dataclass. Each field is an `Array`, a `Matrix` or another record, perhaps None, or a sequence of
+those, or a mapping from numbers to them. An opened spill is such a record too, whose arrays are read when sliced.
 
 A file is the length of its header, the header with a line for each array, and the arrays. Integers take only as many
 bits as their range needs. Arrow IPC would need a record batch for every slice, and there are a thousand to a table.
@@ -19,7 +19,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from hotset.pipeline import packing, values
+from hotset.pipeline import values
+from hotset.pipeline.packing import SLACK, Bytes
+from hotset.pipeline.runtime import matrices
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, printable
 
@@ -33,6 +35,12 @@ class Array(Protocol):
     """NumPy's numbers in one dimension, or Arrow's strings; or those in a spill."""
 
     def __getitem__(self, part: slice, /) -> Any: ...
+
+
+class Matrix(Protocol):
+    """NumPy's integers in two dimensions, or those in a spill, which can be sliced as `[:, start:stop]`."""
+
+    def __getitem__(self, part: tuple[slice, slice], /) -> Any: ...
 
 
 class LostSpill(HotsetError):
@@ -71,13 +79,12 @@ def spill_folder(scratch: str, stage: str) -> str:
 
 
 class _Encoded(NamedTuple):
-    """An array as it is stored: `length` numbers of so many `bits` above `base`. At a `base` of -1 it is as it was."""
+    """An array as it is stored. Without `ranges`, its bytes are as they were."""
 
     dtype: str
-    bits: int
-    base: int
     length: int
-    content: NDArray[np.uint8]
+    content: Bytes
+    ranges: matrices.Ranges | None = None
 
 
 def write_spill(location: str, record: object) -> None:
@@ -85,14 +92,11 @@ def write_spill(location: str, record: object) -> None:
     lines = []
     position = 0
     for path, array in arrays.items():
-        lines.append(f"\n{path} {array.dtype} {array.bits} {array.base} {array.length} {position}")
+        ranges = "-" if array.ranges is None else f"+{array.ranges.data.hex()}"
+        lines.append(f"\n{path} {array.dtype} {array.length} {position} {ranges}")
         position += len(array.content)
     header = "".join([*lines, "\n"]).encode()
-    with storage.open_write(location) as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        for array in arrays.values():
-            if len(array.content):
-                file.write(array.content.data)
+    storage.write_pieces(location, [len(header).to_bytes(8, "little"), header, *(a.content for a in arrays.values())])
 
 
 def _encode_all(value: Any, path: str) -> Iterator[tuple[str, _Encoded]]:
@@ -101,7 +105,7 @@ def _encode_all(value: Any, path: str) -> Iterator[tuple[str, _Encoded]]:
         yield path, _encode(np.ascontiguousarray(value))
     elif isinstance(value, pa.Array):
         offsets, text = values.text_buffers(value)
-        yield path, _Encoded(_TEXT, 8, -1, len(text), text)
+        yield path, _Encoded(_TEXT, len(text), text)
         yield path + _OFFSETS, _encode(offsets)
     elif value is not None:
         parts = vars(value) if dataclasses.is_dataclass(value) else value
@@ -110,16 +114,9 @@ def _encode_all(value: Any, path: str) -> Iterator[tuple[str, _Encoded]]:
 
 
 def _encode(array: NDArray[Any]) -> _Encoded:
-    if array.dtype.kind != "f" and len(array):
-        least = int(array.min())
-        bits = (int(array.max()) - least).bit_length()
-        if bits <= packing.MOST_BITS:
-            base = least % 2**64
-            packed = np.empty(packing.packed_bytes(len(array), bits) + packing.SLACK, np.uint8)
-            if bits:
-                packing.pack(array.view(f"u{array.itemsize}"), np.uint64(base), bits, packed)
-            return _Encoded(array.dtype.str, bits, base, len(array), packed[: -packing.SLACK])
-    return _Encoded(array.dtype.str, 8 * array.itemsize, -1, len(array), array.view(np.uint8))
+    if array.dtype.kind in "iu" and (found := matrices.pack(array[None] if array.ndim == 1 else array)):
+        return _Encoded(array.dtype.str, array.shape[-1], found[1], found[0])
+    return _Encoded(array.dtype.str, len(array), array.view(np.uint8))
 
 
 @contextlib.contextmanager
@@ -145,28 +142,27 @@ class _File:
     def has(self, path: str) -> bool:
         return f"\n{path}" in self._header
 
-    def read(self, path: str, part: slice) -> values.Values:
+    def read(self, path: str, part: slice, *, is_matrix: bool = False) -> values.Values:
         if (line := self._header.find(f"\n{path} ")) < 0:
             raise LostSpill(self._location)
-        _, dtype, *numbers = self._header[line : self._header.index("\n", line + 1)].split()
-        bits, base, length, position = map(int, numbers)
+        _, dtype, length, position, ranges = self._header[line : self._header.index("\n", line + 1)].split()
         if dtype == _TEXT:
             offsets = self.read(path + _OFFSETS, slice(part.start, None if part.stop is None else part.stop + 1))
-            text = self._fetch(position + int(offsets[0]), int(offsets[-1] - offsets[0]))
-            return values.texts_from(offsets - offsets[0], text)
-        start, stop, _ = part.indices(length)
-        first_byte, first_bit = divmod(start * bits, 8)
-        content = self._fetch(position + first_byte, packing.packed_bytes(stop, bits) - first_byte)
-        if base < 0:
-            return content[: -packing.SLACK].view(dtype)
-        array = np.empty(stop - start, dtype)
-        packing.unpack(content, first_bit, np.uint64(base), bits, array.view(f"u{array.itemsize}"))
-        return array
+            return values.texts_from(offsets - offsets[0], self._fetch(int(position), offsets[0], offsets[-1]))
+        start, stop, _ = part.indices(int(length))
+        if ranges == "-":
+            size = np.dtype(dtype).itemsize
+            return self._fetch(int(position), start * size, stop * size)[:-SLACK].view(dtype)
+        by_row, bits = _parsed(ranges)
+        packed = self._fetch(int(position), *matrices.span(start, stop, int(length), bits))
+        matrix = matrices.unpack(packed, by_row, start, stop, int(length), dtype)
+        return matrix if is_matrix else matrix[0]
 
-    def _fetch(self, position: int, size: int) -> NDArray[np.uint8]:
-        """With slack at its end."""
-        content = np.empty(size + packing.SLACK, np.uint8)
-        self._file.seek(self._start + position)
+    def _fetch(self, position: int, start: int, stop: int) -> Bytes:
+        """Some bytes of the array at a position, with slack behind them."""
+        size = int(stop - start)
+        content = np.empty(size + SLACK, np.uint8)
+        self._file.seek(self._start + position + start)
         done = 0
         while done < size:
             if not (count := self._file.readinto(content[done:size])):
@@ -175,13 +171,22 @@ class _File:
         return content
 
 
+@functools.lru_cache(maxsize=1024)
+def _parsed(ranges: str) -> tuple[matrices.Ranges, int]:
+    """With the bits of all rows."""
+    by_row = np.frombuffer(bytes.fromhex(ranges[1:]), np.int64).reshape(-1, 2)
+    return by_row, sum(by_row[:, 1].tolist())
+
+
 class _StoredArray:
     def __init__(self, file: _File, path: str) -> None:
         self._file = file
         self._path = path
 
-    def __getitem__(self, part: slice) -> values.Values:
-        return self._file.read(self._path, part)
+    def __getitem__(self, part: slice | tuple[slice, slice]) -> values.Values:
+        if isinstance(part, slice):
+            return self._file.read(self._path, part)
+        return self._file.read(self._path, part[1], is_matrix=True)
 
 
 class _StoredItems:
@@ -197,7 +202,7 @@ class _StoredItems:
 
 
 def _opened(file: _File, kind: Any, path: str) -> Any:
-    if kind in (Array, Any):
+    if kind in (Array, Matrix, Any):
         return _StoredArray(file, path)
     if isinstance(kind, type):
         return kind(**{name: _opened(file, own, f"{path}{name}.") for name, own in _fields_of(kind).items()})

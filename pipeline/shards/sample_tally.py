@@ -18,6 +18,7 @@ TABLE_FIELDS = ("lookups", "missing", "unseen", "cold", "cold_samples", "only_co
 
 _STRETCHES = 56
 _LEAST_STRETCH_SAMPLES = 200
+_LISTED_IDS = 1 << 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,27 +135,33 @@ def _collect_cold(in_table: NDArray[np.uint16], in_all: NDArray[np.uint16], tota
 
 def samples_turning_hot(block: Block, cuts: NDArray[np.int64]) -> NDArray[np.int64]:
     """How many samples turn hot at each size of `cuts[table, size]`. Those still cold at the last are not counted."""
-    tables, sizes = cuts.shape
-    padded = np.full((tables, 1 << sizes.bit_length()), np.iinfo(np.int32).max, np.int32)
-    padded[:, :sizes] = cuts
-    needed = np.zeros(len(block), np.uint32)
-    for table in np.argsort(-cuts[:, -1]).tolist():  # the widest settle most samples
-        for column in block.lookups[table]:
-            _raise_needed_sizes(column.codes, column.owners, padded[table], needed)
-    return count_by(needed, padded.shape[1])[:sizes]
+    needed = np.zeros(len(block), np.uint16)
+    size_of_id = np.empty(_LISTED_IDS, np.uint16)
+    for columns, own_cuts in zip(block.lookups, cuts, strict=True):
+        for column in columns:
+            _raise_needed_sizes(column.codes, column.owners, own_cuts, size_of_id, needed)
+    return count_by(needed, cuts.shape[1] + 1)[:-1]
 
 
 @kernel
 def _raise_needed_sizes(
-    ids: NDArray[np.int32], owners: Owners, cuts: NDArray[np.int32], needed: NDArray[np.uint32]
+    ids: NDArray[np.int32],
+    owners: Owners,
+    cuts: NDArray[np.int64],
+    size_of_id: NDArray[np.uint16],
+    needed: NDArray[np.uint16],
 ) -> None:
-    """Raise each sample's `needed` size to the first that holds its ids. `cuts` are a power of two long."""
-    for lookup, row in enumerate(ids):
+    """Raise each sample's `needed` size to the first that holds its ids. Most ids are small, and are looked up."""
+    last = min(cuts[-1], len(size_of_id) - 1)
+    start = 0
+    for size, cut in enumerate(cuts):
+        size_of_id[start : min(cut, last + 1)] = size
+        start = cut
+    size_of_id[start : last + 1] = len(cuts)
+    for lookup in range(len(ids)):
         sample = owner(owners, lookup)
-        if row >= cuts[needed[sample]]:
-            size = 0
-            step = len(cuts) // 2
-            while step:
-                size += step * (row >= cuts[np.uint32(size + step - 1)])
-                step //= 2
-            needed[sample] = size
+        needed[sample] = max(needed[sample], size_of_id[min(np.uint64(ids[lookup]), np.uint64(last))])
+    for lookup in range(len(ids) if last < cuts[-1] else 0):
+        sample = owner(owners, lookup)
+        if needed[sample] < len(cuts) and ids[lookup] >= cuts[needed[sample]]:
+            needed[sample] = np.searchsorted(cuts, ids[lookup], side="right")

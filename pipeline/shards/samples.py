@@ -111,7 +111,7 @@ class ChunkSamples:
         log = self.log
         tables = tables_of(self.columns, [table.name for table in log.schema.tables])
         types = [shards.type_of(column) for column in self.columns if column.role in IN_ARROW]
-        ids_of = functools.lru_cache(1)(self.ids.of)  # the next block most often starts in the same chunk
+        ids = self.ids.of(log.chunks_between(window.first_row, window.end_row))
         for lines in window.block_bounds:
             sizes = self._sizes(window.split, lines)
             block = Block.empty(self.columns, tables, sum(sizes.values()))
@@ -119,8 +119,8 @@ class ChunkSamples:
             done = 0
             for index, size in sizes.items():
                 with open_excerpt(log, log.chunks[index], window.split, lines) as excerpt:
-                    _fill(block, slice(done, done + size), excerpt, ids_of(index))
-                    others.append(_others(excerpt, ids_of(index)))
+                    _fill(block, slice(done, done + size), excerpt, ids[index])
+                    others.append(_others(excerpt, ids[index]))
                 done += size
             if done:
                 joined = map(pa.concat_arrays, zip(*others, strict=True))
@@ -129,11 +129,10 @@ class ChunkSamples:
     def _sizes(self, split: str, lines: tuple[int, int]) -> dict[int, int]:
         """How many of a split's samples each chunk has in a range of lines, if any."""
         sizes = {}
-        for index, chunk in enumerate(self.log.chunks):
-            if lines[0] < chunk.end_row and chunk.first_row < lines[1]:
-                with open_excerpt(self.log, chunk, split, lines) as excerpt:
-                    if len(excerpt):
-                        sizes[index] = len(excerpt)
+        for index in self.log.chunks_between(*lines):
+            with open_excerpt(self.log, self.log.chunks[index], split, lines) as excerpt:
+                if len(excerpt):
+                    sizes[index] = len(excerpt)
         return sizes
 
 
@@ -142,29 +141,25 @@ def _fill(block: Block, place: slice, excerpt: Excerpt, ids: list[NDArray[np.int
     block.row_numbers[place] = excerpt.row_numbers
     if block.labels is not None:
         block.labels[place] = excerpt.labels()
-    for band, columns in enumerate(excerpt.log.dense_bands):
-        numbers, by_column = excerpt.dense(band)
-        for column, codes in zip(columns, by_column, strict=True):
-            _decode(numbers.view(np.int32), codes, block.dense[column, place].view(np.int32))
-    singles = sorted(slot for slots in excerpt.log.band_slots for slot in slots.singles)
-    targets = dict(zip(singles, block.ids, strict=True))
-    for band, own_ids in enumerate(ids):
-        for slot, codes in excerpt.singles(band).items():
-            _decode(own_ids, codes, targets[slot][place])
+    numbers, by_column = excerpt.dense()
+    for codes, column in zip(by_column, block.dense.view(np.int32), strict=True):
+        _decode(numbers.view(np.int32), codes, column[place])
+    for (slot, codes), column in zip(excerpt.singles().items(), block.ids, strict=True):
+        _decode(ids[excerpt.log.band_of_slot[slot]], codes, column[place])
 
 
 def _others(excerpt: Excerpt, ids: list[NDArray[np.int32]]) -> list[pa.Array]:
     """The lists, the weights and the kept columns."""
     schema = excerpt.log.schema
-    lists = {}
-    for own_ids, slots in zip(ids, excerpt.log.band_slots, strict=True):
-        for slot in slots.lists:
+    lists = []
+    for slot in schema.slots("categorical"):
+        if schema.columns[slot].is_list:
             codes, lengths = excerpt.lists(slot)
             entries = np.empty(len(codes), np.int32)
-            _decode(own_ids, codes, entries)
-            lists[slot] = shards.as_lists(entries, lengths)
+            _decode(ids[excerpt.log.band_of_slot[slot]], codes, entries)
+            lists.append(shards.as_lists(entries, lengths))
     return [
-        *(lists[slot] for slot in sorted(lists)),
+        *lists,
         *(excerpt.weights() for _ in schema.slots("weight")),
         *(excerpt.kept(slot) for slot in schema.slots("keep")),
     ]

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.shards.parquet import ShardWriter
+from hotset.pipeline.shards.files import ShardWriter
 from hotset.pipeline.shards.row_tally import RowTally
 from hotset.pipeline.shards.sample_tally import SampleCounter, SampleTally
 from hotset.pipeline.shards.samples import Samples, Window, windows
@@ -28,8 +28,7 @@ def write_shards(build: Build, samples: Samples, rows: RowTally) -> tuple[tuple[
 
 
 def _write_window(dataset: str, samples: Samples, rows: RowTally, window: Window) -> _Written:
-    table_rows = dict(zip(rows.vocabulary.tables, rows.vocabulary.table_rows, strict=True))
-    writers = {kind: ShardWriter(samples.columns, table_rows) for kind in layout.KINDS}
+    writers = {kind: ShardWriter(samples.columns) for kind in layout.KINDS}
     counter = SampleCounter(samples, window.split, rows.cuts, rows.hot_rows)
     for block in samples.blocks(window):
         cold_lookups = block.cold_lookups(rows.hot_rows)

@@ -131,8 +131,7 @@ def _recount(log: ParsedLog, recounted: Spills[_Recounted], index: int) -> NDArr
     lookups = np.zeros(len(chunk.lookups), np.int64)
     counts = []
     with open_excerpt(log, chunk, "train") as excerpt:
-        for band, entries in enumerate(chunk.entries):
-            columns = excerpt.lookups(band)
+        for columns, entries in zip(excerpt.lookups(), chunk.entries, strict=True):
             counts.append(values.count_by(np.concatenate([column.codes for column in columns]), entries + 1)[1:])
             for column in columns:
                 lookups[column.table] += len(column.codes)

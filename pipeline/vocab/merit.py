@@ -71,7 +71,9 @@ def lexical_order(columns: Sequence[NDArray[Any]]) -> NDArray[np.intp]:
     leading = above_least[0] >> max(int(above_least[0].max()).bit_length() - _digit_bits(above_least[0]), 0)
     order, leading = _sort_digit(leading)
     in_long_ties = np.zeros(len(order), np.bool_)
-    _settle_short_ties(leading, tuple(above_least), order, in_long_ties)
+    places = np.arange(len(order))
+    _settle_short_ties(leading, tuple(column.take(order) for column in above_least), places, in_long_ties)
+    order = order.take(places)
 
     tied = order[in_long_ties]
     for column in reversed(above_least if len(tied) else ()):

@@ -131,11 +131,14 @@ class Exchange:
     def weights(self) -> list[int]:
         return [partition.entries for partition in self.partitions]
 
-    def replies(self, spills: Spills[Any], chunk: int, missing: values.Values) -> list[values.Values]:
-        """For each band, what the partitions' `Replies` say of each of a chunk's codes. `missing` is for code 0."""
-        parts = [[np.array([missing])] for _ in self.log.bands]
+    def replies(self, spills: Spills[Any], chunks: range, missing: values.Values) -> list[list[values.Values]]:
+        """For each chunk and band, what the partitions' `Replies` say of each code. `missing` is for code 0."""
+        first = np.array([missing])
+        parts = [[[first] for _ in self.log.bands] for _ in chunks]
         for partition in self.partitions:
             with open_spill(spills.location(partition.index), Replies) as replies:
-                start, stop = replies.bounds[chunk : chunk + 2].tolist()
-                parts[partition.band].append(replies.answers[start:stop])
-        return [np.concatenate(answers) for answers in parts]
+                bounds = replies.bounds[chunks.start : chunks.stop + 1].tolist()
+                answers = replies.answers[bounds[0] : bounds[-1]]
+            for own, (start, stop) in zip(parts, itertools.pairwise(bounds), strict=True):
+                own[partition.band].append(answers[start - bounds[0] : stop - bounds[0]])
+        return [[np.concatenate(answers) for answers in own] for own in parts]

@@ -22,9 +22,9 @@ class Ids:
     exchange: Exchange
     replies: Spills[Replies]
 
-    def of(self, chunk: int) -> list[NDArray[np.int32]]:
-        """For each band, the id of each of the chunk's codes."""
-        return self.exchange.replies(self.replies, chunk, np.int32(layout.MISSING_ID))
+    def of(self, chunks: range) -> dict[int, list[NDArray[np.int32]]]:
+        """For each of these chunks and each band, the id of each code."""
+        return dict(zip(chunks, self.exchange.replies(self.replies, chunks, np.int32(layout.MISSING_ID)), strict=True))
 
 
 def remap(build: Build, ranking: Ranking) -> Ids:

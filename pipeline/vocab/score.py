@@ -1,13 +1,12 @@
 """Score: a number for each value, by which the lowest become hot first.
 
-The policy looks at each chunk's training samples, and notes a finding for each dictionary entry. A partition merges the
-findings for its values when it needs their scores. It adds up their loads likewise, which give the best possible.
+The policy looks at each chunk's training samples, and notes a finding for each dictionary entry. Each partition then
+merges the findings for its values. It adds up their loads likewise, from which the best possible follows.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,100 +39,109 @@ class _Scored:
     free_samples: int
 
 
+@dataclass(frozen=True)
+class _Merged:
+    scores: Array
+
+
 @dataclass(frozen=True, kw_only=True)
 class Scores:
-    """`samples_by_level` counts the training samples at each level of frequency, for the report to compare with."""
+    """`stored` is the policy's. `loads` is None unless the policy spreads any.
 
-    histograms: Histograms
-    spills: Spills[_Found]
-    scoring: Scoring
-    settings: DatasetSettings
+    `samples_by_level` counts the training samples at each level of frequency, for the report to compare with.
+    """
+
+    spills: Spills[_Merged]
+    stored: bool
+    loads: Loads | None
     samples_by_level: NDArray[np.int64]
-    free_samples: int
-
-    @property
-    def stored(self) -> bool:
-        return self.scoring.stored
 
     def of(self, partition: Partition, rows: Rows) -> NDArray[np.float64]:
         """The score of each of a partition's rows."""
-        scoring = self.scoring
-        scores = np.full(len(rows) + 1, scoring.start)  # the last is for unlinked entries
-        for links, found, own in self.findings(partition):
-            places = links.astype(np.intp)
-            # A chunk has each value once, and `merge.at` would hold the GIL.
-            scores[places] = scoring.merge(scores.take(places), found.scores[partition.band][own])
-        scores = scores[:-1]
-        if scoring.factors:
-            scores *= scoring.factors(self.histograms.lookups)[partition.tables.start :].take(rows.columns)
-        if scoring.of_table:
-            table_rows = self.histograms.table_rows
-            for column, table in enumerate(partition.tables):
-                if (fixed := scoring.of_table(table_rows[table], self.settings)) is not None:
-                    scores[rows.columns == column] = fixed
+        with self.spills.open(partition.index) as merged:
+            scores: NDArray[np.float64] = merged.scores[:]
         return scores
 
-    def findings(self, partition: Partition) -> Iterator[tuple[NDArray[np.int32], _Found, slice]]:
-        """For each training chunk: the links of its entries in the partition, its findings, and which are for those."""
-        with self.histograms.open(partition) as histogram:
-            links = histogram.links[:]
-            bounds = histogram.bounds[:].tolist()
-            firsts = histogram.firsts[:].tolist()
-        for index in self.histograms.exchange.log.training_chunks:
-            own = links[bounds[index] : bounds[index + 1]]
-            with self.spills.open(index) as found:
-                yield own, found, slice(firsts[index], firsts[index] + len(own))
+
+@dataclass(frozen=True)
+class _Scoring:
+    histograms: Histograms
+    policy: Scoring
+    settings: DatasetSettings
+    found: Spills[_Found]
+    merged: Spills[_Merged]
 
 
 def score(build: Build, histograms: Histograms, policy: Policy, settings: DatasetSettings) -> Scores | None:
     """None if the policy goes by counts alone."""
     if policy.scoring is None:
         return None
-    log = histograms.exchange.log
-    spills = build.spills("score", _Found)
-    score_chunk = partial(_score_chunk, histograms, spills, policy.scoring, settings)
-    sizes = [log.chunks[index].samples for index in log.training_chunks]
-    scored = build.map(spills.stage, score_chunk, log.training_chunks, weights=sizes, unit="samples")
+    exchange = histograms.exchange
+    chunks = exchange.log.training_chunks
+    scoring = _Scoring(
+        histograms, policy.scoring, settings, build.spills("score", _Found), build.spills("merge", _Merged)
+    )
+    sizes = [exchange.log.chunks[index].samples for index in chunks]
+    scored = build.map("score", partial(_score_chunk, scoring), chunks, weights=sizes, unit="samples")
+    tallies = build.map("merge", partial(_merge, scoring), exchange.partitions, weights=exchange.weights)
+    build.discard(scoring.found)
     return Scores(
-        histograms=histograms,
-        spills=spills,
-        scoring=policy.scoring,
-        settings=settings,
+        spills=scoring.merged,
+        stored=policy.scoring.stored,
+        loads=Loads.of(tallies, sum(each.free_samples for each in scored)) if policy.scoring.spreads_loads else None,
         samples_by_level=np.sum([each.samples_by_level for each in scored], axis=0),
-        free_samples=sum(each.free_samples for each in scored),
     )
 
 
-def _score_chunk(
-    histograms: Histograms, spills: Spills[_Found], scoring: Scoring, settings: DatasetSettings, index: int
-) -> _Scored:
-    log = histograms.exchange.log
-    counts = histograms.exchange.replies(histograms.spills, index, missing=np.int64(0))
-    with open_excerpt(log, log.chunks[index], "train") as excerpt:
-        lookups = [excerpt.lookups(band) for band in range(len(log.bands))]
-    found = scoring.of_chunk(TrainingChunk(excerpt.row_numbers, lookups, counts), settings)
-    spills.write(index, _Found([own[1:] for own in found.scores], [own[1:] for own in found.loads]))
+def _score_chunk(scoring: _Scoring, index: int) -> _Scored:
+    exchange = scoring.histograms.exchange
+    (counts,) = exchange.replies(scoring.histograms.spills, range(index, index + 1), missing=np.int64(0))
+    with open_excerpt(exchange.log, exchange.log.chunks[index], "train") as excerpt:
+        lookups = excerpt.lookups()
+    found = scoring.policy.of_chunk(TrainingChunk(excerpt.row_numbers, lookups, counts), scoring.settings)
+    scoring.found.write(index, _Found([own[1:] for own in found.scores], [own[1:] for own in found.loads]))
     return _Scored(samples_by_level(len(excerpt), lookups, counts), found.free_samples)
 
 
-def bound(build: Build, scores: Scores | None) -> Loads | None:
-    """None unless the policy spreads loads."""
-    if scores is None or not scores.scoring.spreads_loads:
-        return None
-    exchange = scores.histograms.exchange
-    tallies = build.map("bound", partial(_tally_partition, scores), exchange.partitions, weights=exchange.weights)
-    return Loads.of(tallies, scores.free_samples)
-
-
-def _tally_partition(scores: Scores, partition: Partition) -> NDArray[np.int64]:
-    loads = np.zeros(scores.histograms.counted[partition.index].values.sum(), np.int64)
-    for links, found, own in scores.findings(partition):
-        _add_loads(links, found.loads[partition.band][own], loads)
+def _merge(scoring: _Scoring, partition: Partition) -> NDArray[np.int64]:
+    """Returns a tally of the loads."""
+    policy = scoring.policy
+    with scoring.histograms.open(partition) as histogram:
+        columns = histogram.rows.columns[:]
+        links = histogram.links[:].astype(np.intp)
+        bounds = histogram.bounds[:].tolist()
+        firsts = histogram.firsts[:].tolist()
+    scores = np.full(len(columns) + 1, policy.start)  # the last is for unlinked entries
+    loads = np.zeros(len(columns), np.int64)
+    for index in scoring.histograms.exchange.log.training_chunks:
+        own = links[bounds[index] : bounds[index + 1]]
+        entries = slice(firsts[index], firsts[index] + len(own))
+        with scoring.found.open(index) as found:
+            # A chunk has each value once, and `merge.at` would hold the GIL.
+            scores[own] = policy.merge(scores.take(own), found.scores[partition.band][entries])
+            if policy.spreads_loads:
+                _add_loads(own, found.loads[partition.band][entries], loads)
+    scoring.merged.write(partition.index, _Merged(_by_table(scoring, partition, columns, scores[:-1])))
     return tally_loads(loads)
 
 
+def _by_table(
+    scoring: _Scoring, partition: Partition, columns: NDArray[np.uint8], scores: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """The scores after what the policy has to say of whole tables."""
+    policy = scoring.policy
+    if policy.factors:
+        scores *= policy.factors(scoring.histograms.lookups)[partition.tables.start :].take(columns)
+    if policy.of_table:
+        table_rows = scoring.histograms.table_rows
+        for column, table in enumerate(partition.tables):
+            if (fixed := policy.of_table(table_rows[table], scoring.settings)) is not None:
+                scores[columns == column] = fixed
+    return scores
+
+
 @kernel
-def _add_loads(links: NDArray[np.int32], found: NDArray[Any], loads: NDArray[np.int64]) -> None:
+def _add_loads(links: NDArray[np.intp], found: NDArray[np.int64], loads: NDArray[np.int64]) -> None:
     for entry, link in enumerate(links):
         if 0 <= link < len(loads):
             loads[np.uint32(link)] += found[entry]

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hotset.pipeline import values
+from hotset.pipeline.parquet import pages
+from hotset.pipeline.parquet.writer import Field, Writer
 from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.vocab.count import Histograms
 from hotset.pipeline.vocab.rank import Ranking
@@ -99,7 +100,7 @@ def _write_parts(ranking: Ranking, dataset: str, parts: list[_Part]) -> list[_Wr
             pieces.append(replace(ranked[start:stop], values=values.spell(ranked.values[start:stop], part.column)))
         start = stop
         rows = Rows.concatenate(pieces)
-        written.append(_Written(_store(dataset, part, _as_table(rows, part)), digest_values(rows.values)))
+        written.append(_Written(_store(dataset, part, rows), digest_values(rows.values)))
     return written
 
 
@@ -117,42 +118,30 @@ def _reserved_rows(ranking: Ranking, table: int) -> Rows:
     )
 
 
-def _as_table(rows: Rows, part: _Part) -> pa.Table:
+def _store(dataset: str, part: _Part, rows: Rows) -> VocabularyPart:
     assert rows.ranks is not None
     ids = np.arange(part.first_id, part.end_id, dtype=np.int32)
+    field = partial(Field, is_nullable=True)
     columns = {
-        "id": shards.as_arrow(ids),
-        "value": rows.values,
-        "count": shards.as_arrow(rows.counts),
-        "rank": shards.as_arrow(rows.ranks),
+        field("id", "int32", pages.packed, is_indexed=True): shards.as_arrow(ids),
+        field("value", "string", partial(pages.texts, is_compressed=part.column.type != "hex")): rows.values,
+        field("count", "int64", pages.packed): shards.as_arrow(rows.counts),
+        field("rank", "int64", pages.packed): shards.as_arrow(rows.ranks),
     }
     if rows.scores is not None:
-        columns["score"] = shards.as_arrow(rows.scores)
+        columns[field("score", "float64", pages.plain)] = shards.as_arrow(rows.scores)
     if rows.parents is not None:
-        columns["parent_id"] = values.with_nulls(rows.parents, (rows.parents > 0) | (ids < layout.RESERVED_ROWS))
-    return pa.Table.from_arrays(list(columns.values()), list(columns))
-
-
-def _store(dataset: str, part: _Part, content: pa.Table) -> VocabularyPart:
-    sink = pa.BufferOutputStream()
-    packed = dict.fromkeys(("id", "count", "rank", "parent_id"), "DELTA_BINARY_PACKED")
-    pq.write_table(
-        content,
-        sink,
-        use_dictionary=False,
-        column_encoding=packed | {"value": "DELTA_LENGTH_BYTE_ARRAY"},
-        compression={"value": "none" if part.column.type == "hex" else "zstd", "score": "zstd"},
-        write_statistics=["id"],
-        write_page_checksum=True,
-        store_schema=False,
-    )
+        has_parent = (rows.parents > 0) | (ids < layout.RESERVED_ROWS)
+        columns[field("parent_id", "int32", pages.packed)] = values.with_nulls(rows.parents, has_parent)
+    writer = Writer(list(columns))
+    writer.add_row_group(list(columns.values()))
     path = layout.vocabulary_path(part.column.name, part.number)
-    encoded = sink.getvalue()
+    size, checksum = shards.store(dataset, path, writer.finish())
     return VocabularyPart(
         path=path,
-        rows=len(content),
-        bytes=encoded.size,
-        checksum=shards.store(dataset, path, encoded),
+        rows=len(ids),
+        bytes=size,
+        checksum=checksum,
         table=part.column.name,
         first_id=part.first_id,
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hotset.pipeline.shards.parquet import ShardWriter
+from hotset.pipeline.shards.files import ShardWriter
 from hotset.schemas import Manifest, layout
 from hotset.schemas.manifest import Column, Split, Table, VocabularyPart
 from hotset.schemas.shards import as_lists, type_of

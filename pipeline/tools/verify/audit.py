@@ -1,10 +1,12 @@
 """What the checks share: the dataset, the faults found so far, and counters for every embedding row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import IO, Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from hotset.pipeline.chunks.lookups import Lookups
 from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.shards.samples import ShardSamples
 from hotset.pipeline.vocab.stored import Vocabulary
@@ -27,6 +29,15 @@ class Audit:
         sizes = [table.num_embeddings for table in manifest.tables]
         mapped = np.asarray(np.memmap(counters, np.int64, "w+", shape=(2, sum(sizes))))
         self.stated, self.recounted = (np.split(half, np.cumsum(sizes)[:-1]) for half in mapped)
+
+    def as_entries(self, columns: Iterable[Lookups]) -> tuple[list[list[Lookups]], list[NDArray[np.int64]]]:
+        """Columns of ids as a chunk has them, with their counts: each is a band, and each lookup one of its entries."""
+        bands = []
+        counts = []
+        for own in columns:
+            bands.append([Lookups(own.table, np.arange(len(own.codes), dtype=np.uint32), own.owners)])
+            counts.append(self.stated[own.table][own.codes])
+        return bands, counts
 
     def attempt(self, check: Callable[..., Result], *arguments: Any) -> Result | None:
         """Call something that gives up at its first fault."""

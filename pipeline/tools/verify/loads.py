@@ -37,9 +37,7 @@ def _spread_window(audit: Audit, scoring: Scoring, settings: DatasetSettings, wi
     free_samples = 0
     for block in audit.samples.blocks(window):
         columns = _in_order_of_scoring(audit, block, settings)
-        # Each column is a band here, and each lookup an entry of its dictionary.
-        bands = [[Lookups(own.table, np.arange(len(own.codes), dtype=np.uint32), own.owners)] for own in columns]
-        counts = [audit.stated[own.table][own.codes] for own in columns]
+        bands, counts = audit.as_entries(columns)
         found = scoring.of_chunk(TrainingChunk(block.row_numbers, bands, counts), settings)
         free_samples += found.free_samples
         with _adding:

@@ -122,7 +122,7 @@ def _tally(
     for block in audit.samples.merge(window, kinds):
         counter.add(block, block.cold_lookups(rows.hot_rows))
         if window.split == "train":
-            levels += samples_by_level(len(block), block.lookups, audit.stated)
+            levels += samples_by_level(len(block), *audit.as_entries(itertools.chain.from_iterable(block.lookups)))
             with _recounting:
                 for column in itertools.chain.from_iterable(block.lookups):
                     np.add.at(audit.recounted[column.table], column.codes, 1)

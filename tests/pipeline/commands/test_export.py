@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotset.pipeline import export
-from hotset.pipeline.shards.parquet import ShardWriter
+from hotset.pipeline.shards.files import ShardWriter
 from hotset.schemas import DatasetError, Manifest, SettingsError
 from tests.trainer.generated import matrix, read_split, write_dataset
 

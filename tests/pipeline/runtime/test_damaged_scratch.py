@@ -149,7 +149,7 @@ def tasks_done(run):
         ("scratch/*/parse/*.spill", {"parse"}),
         ("scratch/*/write/0.json", {"write"}),
         ("*/train/hot/part-00000.parquet", {"write"}),
-        ("scratch/*/remap.spills/0.spill", {"remap", "sort", "route", "score", "count", "recount"}),
+        ("scratch/*/remap.spills/0.spill", {"remap", "sort", "route", "merge", "score", "count", "recount"}),
     ],
 )
 @pytest.mark.parametrize("harm", [lambda path: damage(path, zero, random.Random(0)), lambda path: path.unlink()])

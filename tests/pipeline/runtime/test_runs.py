@@ -46,7 +46,7 @@ def chunks_saved(monkeypatch):
 def test_killed_in_every_stage_in_turn(log, tmp_path):
     """Each attempt goes on from the last and is killed further on. No finished task may be done again."""
     preprocess(log, tmp_path / "undisturbed", **killed.OPTIONS)
-    stages = ["parse", "count", "limit", "score", "draw", "route", "sort", "remap", "vocabulary", "search 1", "write"]
+    stages = ["parse", "count", "limit", "score", "merge", "route", "sort", "remap", "vocabulary", "search 1", "write"]
     work, before = tmp_path / ".out.hotset-work", {}
     for stage, receipts in [*((stage, 2) for stage in stages), ("manifest.json", 0)]:
         command = [sys.executable, "-m", "tests.pipeline.killed", stage, str(receipts), log, tmp_path / "out"]

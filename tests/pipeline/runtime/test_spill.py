@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hotset.pipeline.runtime.spill import Array, open_spill, write_spill
+from hotset.pipeline.runtime.spill import Array, Matrix, open_spill, write_spill
 from hotset.schemas import HotsetError
 
 
@@ -21,7 +21,7 @@ class Inner:
 class Outer:
     arrays: Sequence[Array]
     by_slot: Mapping[int, Inner]
-    absent: Inner | None = None
+    matrix: Matrix | None = None
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint32, np.int32, np.uint64, np.int64])
@@ -39,12 +39,22 @@ def test_integers_of_every_width(dtype, tmp_path):
                 np.testing.assert_array_equal(stored.arrays[number][part], array[part], strict=True)
 
 
+@pytest.mark.parametrize("length", [0, 1, 2047, 2048, 4099])
+def test_any_columns_of_a_matrix(length, tmp_path):
+    draw = np.random.default_rng(length)
+    matrix = np.array([draw.integers(7, 7 + 2**bits, length, np.uint32) for bits in (0, 1, 13, 15, 29, 31)])
+    write_spill(str(tmp_path / "x"), Outer([], {}, matrix))
+    with open_spill(str(tmp_path / "x"), Outer) as stored:
+        for start, stop in [(0, length), *np.sort(draw.integers(length + 1, size=(20, 2))).tolist()]:
+            np.testing.assert_array_equal(stored.matrix[:, start:stop], matrix[:, start:stop], strict=True)
+
+
 def test_records_within_records(tmp_path):
     texts = pa.array(["", "ä", "long" * 9, "z"], pa.large_string())
     by_slot = {1: Inner(np.array([0.5, np.inf]), None), 11: Inner(np.array([True, False]), texts[1:])}
     write_spill(str(tmp_path / "x"), Outer([], by_slot))
     with open_spill(str(tmp_path / "x"), Outer) as stored:
-        assert (stored.absent, stored.by_slot[1].texts) == (None, None)
+        assert (stored.matrix, stored.by_slot[1].texts) == (None, None)
         assert stored.by_slot[11].texts[1:3] == texts[2:]
         for slot, inner in by_slot.items():
             np.testing.assert_array_equal(stored.by_slot[slot].numbers[:], inner.numbers, strict=True)

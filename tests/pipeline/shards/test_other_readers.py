@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hotset.pipeline import export, preprocess
-from hotset.pipeline.shards import parquet
+from hotset.pipeline.shards.files import ShardWriter
 from hotset.schemas import Manifest, layout, shards
 from hotset.schemas.manifest import Column
 
@@ -49,7 +49,7 @@ def test_a_shard_of_several_row_groups_and_tables_of_any_size(read, tmp_path):
         "price": draw.random(samples, np.float32),
         **{name: draw.integers(0, rows, samples, np.int32) for name, rows in table_rows.items()},
     }
-    writer = parquet.ShardWriter(columns, table_rows)
+    writer = ShardWriter(columns)
     writer.append(list(arrays.values()))
     assert_same(read(tmp_path / writer.save(str(tmp_path), "train", "cold", 0).path), arrays)
 
@@ -92,7 +92,7 @@ def by_duckdb(path):
 @pytest.mark.parametrize("samples", [1, 2, 7, 33, 128, 129, 130, 2000])
 def test_every_kind_of_column_at_sizes_around_a_block(samples, tmp_path):
     columns = every_kind_of_column(samples)
-    writer = parquet.ShardWriter(list(columns))
+    writer = ShardWriter(list(columns))
     for _ in range(2):
         writer.append(list(columns.values()))
     path = tmp_path / writer.save(str(tmp_path), "train", "hot", 0).path
@@ -118,11 +118,10 @@ def test_a_dataset_and_its_export(read, dataset, tmp_path):
         assert_same(read(path), READERS["pyarrow"](path))
 
 
-def test_the_pipeline_does_not_pack_the_ids_of_huge_tables(log, tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_MOST_PACKED_ROWS", 500)
-    manifest = preprocess(log, tmp_path / "out")
-    group = pq.read_metadata(tmp_path / "out" / manifest.shards[0].path).row_group(0)
-    chunks = map(group.column, range(group.num_columns))
-    packed = {chunk.path_in_schema for chunk in chunks if "DELTA_BINARY_PACKED" in chunk.encodings}
-    assert packed == {"row", *(table.name for table in manifest.tables if table.num_embeddings <= 500)}
-    assert 1 < len(packed) < len(manifest.tables)
+def test_a_vocabulary(log, tmp_path):
+    preprocess(log, tmp_path / "old", holdout=0.5)
+    for part in preprocess(log, tmp_path / "out", extends=tmp_path / "old", selection="fae").vocabulary:
+        path = tmp_path / "out" / part.path
+        expected = pq.read_table(path).to_pydict()
+        assert list(expected) == ["id", "value", "count", "rank", "score", "parent_id"]
+        assert pl.read_parquet(path).to_dict(as_series=False) == by_duckdb(path).to_pydict() == expected

@@ -60,7 +60,7 @@ def test_a_file_is_a_policy(log, tmp_path):
 
 def test_a_policy_without_a_file_is_refused(log, policy_file, tmp_path):
     preprocess(log, tmp_path / "out", selection="earliest")
-    with pytest.raises(SettingsError, match="'latest'.* samples, earliest, fae, frequency"):
+    with pytest.raises(SettingsError, match=r"'latest'.* samples, earliest, fae, frequency"):
         preprocess(log, tmp_path / "never", selection="latest")
 
     policy_file.unlink()

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from torch.utils.data import DataLoader
 
-from hotset.pipeline.shards.parquet import ShardWriter
+from hotset.pipeline.shards.files import ShardWriter
 from hotset.schemas import DatasetError, Manifest
 from hotset.schemas.shards import as_lists
 from hotset.trainer import ShardDataset, ShardReader, fit, to_dlrm

@@ -1,6 +1,7 @@
 """Thrift's compact protocol, as far as Parquet's page headers and footer need it. A value is its type and its bytes."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 
 Value = tuple[int, bytes]
 
@@ -28,10 +29,12 @@ def byte(number: int) -> Value:
     return _BYTE, bytes([number])
 
 
+@functools.lru_cache(256)
 def int32(number: int) -> Value:
     return _INT32, zigzag(number)
 
 
+@functools.lru_cache(256)
 def int64(number: int) -> Value:
     return _INT64, zigzag(number)
 
@@ -51,7 +54,7 @@ def list_of(items: Sequence[Value]) -> Value:
     return _LIST, b"".join([head, size, *(content for _, content in items)])
 
 
-def struct(fields: dict[int, Value | None]) -> Value:
+def struct(fields: Mapping[int, Value | None]) -> Value:
     """Fields by their numbers, which rise by steps of at most 15. None is left out."""
     encoded = bytearray()
     last = 0
