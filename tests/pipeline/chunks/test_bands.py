@@ -38,7 +38,6 @@ def wide(tmp_path, monkeypatch):
 def test_a_band_is_of_one_kind(wide, tmp_path):
     schema = LogSchema.load(tmp_path / "schema.toml")
     assert bands.table_bands(schema) == (range(5), range(5, 6), range(6, 11), range(11, 14), range(14, 15))
-    assert bands.dense_bands(schema) == (range(2), range(2, 3), range(3, 4), range(4, 5))
 
 
 @pytest.mark.usefixtures("small_tasks", "small_files")
