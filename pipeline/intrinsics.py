@@ -73,3 +73,18 @@ def bit_length(_: Any, number: Any) -> Any:
         return builder.sub(_WORD(64), builder.ctlz(arguments[0], cgutils.false_bit))
 
     return types.int64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of array[index], which may lie past the end."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        number = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        instruction = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        builder.call(instruction, [address, number(0), number(2), number(1)])  # to read, into L2, as data
+
+    return types.void(array, types.int64), generate

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from hotset.pipeline.intrinsics import prefetch
 from hotset.pipeline.jit import inlined, kernel
 from hotset.schemas.compiling import compiled
 from hotset.schemas.logs import LogColumn
@@ -32,7 +33,8 @@ SIGN_BIT = 1 << 63
 _SPARSE_BITS = 19
 """A smaller hash table is filled to 1/8, since each collision is a mispredicted branch, and others to 3/8."""
 
-_KEYS_AT_ONCE = 256
+_CACHED_BITS = 16
+_KEYS_AT_ONCE = 64
 
 U = np.uint64
 _MISSING = U(MISSING_KEY)
@@ -45,12 +47,15 @@ def concatenate(parts: Sequence[Values]) -> Values:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pa.concat_arrays(parts)
 
 
-def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
-    """The distinct values in order of appearance, and for each of `values` 1 + its index, or 0 if missing."""
+def factorize(values: Values, out: NDArray[np.uint32] | None = None) -> tuple[Values, NDArray[np.uint32]]:
+    """The distinct values in order of appearance, and for each of `values` 1 + its index, or 0 if missing.
+
+    The codes of keys can go to `out`.
+    """
     if not isinstance(values, np.ndarray):
         encoded = pa.concat_arrays([texts_from(np.zeros(2, np.int64), b""), values]).dictionary_encode()
         return encoded.dictionary[1:], encoded.indices.to_numpy()[1:].view(np.uint32)
-    codes = np.empty(len(values) + _KEYS_AT_ONCE, np.uint32)
+    codes = np.empty(len(values), np.uint32) if out is None else out
     distinct = np.empty(len(values) + 1, np.uint64)
     distinct[0] = _MISSING
     done = 0
@@ -58,12 +63,13 @@ def factorize(values: Values) -> tuple[Values, NDArray[np.uint32]]:
     bits = 14
     while done < len(values):
         room = (1 if bits < _SPARSE_BITS else 3) << bits - 3
-        done, found = _factorize(values, done, codes, distinct, found, room, np.zeros(1 << bits, np.uint32), bits)
+        table = np.zeros((1 << bits) + _KEYS_AT_ONCE, np.uint32)
+        done, found = _factorize(values, done, codes, distinct, found, room, table, bits)
         # Grow as if new values will keep coming at the rate so far, but by steps that stay in the cache.
         expected = found * len(values) // done
         wanted = max(min((8 * expected).bit_length(), _SPARSE_BITS), (3 * expected).bit_length())
         bits = min(bits + 4, max(bits + 1, wanted))
-    return distinct[1:found], codes[: len(values)]
+    return distinct[1:found], codes
 
 
 def factorize_in_columns(
@@ -96,19 +102,22 @@ def _factorize(
     """Open addressing, with a code in each used slot. It stops early once it has `found` more than its `room`.
 
     Most keys are in their first slot, or missing, which a loop without a branch settles. It lists the others in the
-    spare end of `codes`.
+    spare end of `table`.
     """
-    mask = U(len(table) - 1)
+    mask = U((1 << bits) - 1)
     for code in range(1, found):
         slot = _slot(distinct[code], bits)
         while table[slot]:
             slot = (slot + U(1)) & mask
         table[slot] = code
-    others = codes[len(keys) :]
+    others = table[1 << bits :]
     for start in range(done, len(keys), _KEYS_AT_ONCE):
         if found > room:
             return start, found
         count = 0
+        if bits > _CACHED_BITS:
+            for key in keys[start + _KEYS_AT_ONCE : start + 2 * _KEYS_AT_ONCE]:
+                prefetch(table, np.int64(_slot(key, bits)))
         for index in range(start, min(start + _KEYS_AT_ONCE, len(keys))):
             key = keys[U(index)]
             codes[U(index)] = code = table[_slot(key, bits)]

@@ -39,9 +39,10 @@ class Entries:
 
 @dataclass(frozen=True)
 class Dense:
-    """`numbers[codes[column, sample]]` is a value after its transform."""
+    """`numbers[firsts[column] + codes[column, sample]]` is a value after its transform."""
 
     numbers: Array
+    firsts: Array
     codes: Matrix
 
 

@@ -61,8 +61,7 @@ def _encode_dense(batch: LineBatch) -> tuple[Dense, tuple[int, ...]]:
     keys = [np.empty(0, np.uint64)]
     firsts = [0]
     for slot, row in zip(slots, codes, strict=True):
-        distinct, own = values.factorize(batch.raw(slot))
-        np.add(own, firsts[-1], out=row)
+        distinct, _ = values.factorize(batch.raw(slot), out=row)
         keys += _MISSING, distinct
         firsts.append(firsts[-1] + 1 + len(distinct))
 
@@ -71,10 +70,10 @@ def _encode_dense(batch: LineBatch) -> tuple[Dense, tuple[int, ...]]:
     clipped = []
     for column, row, (first, end) in zip(batch.schema.dense, codes, itertools.pairwise(firsts), strict=True):
         is_clipping = column.transform == "log1p" and is_negative[first:end].any()
-        clipped.append(int(np.count_nonzero(is_negative.take(row))) if is_clipping else 0)
+        clipped.append(int(np.count_nonzero(is_negative[first:].take(row))) if is_clipping else 0)
         numbers[first:end] = TRANSFORMS[str(column.transform)](numbers[first:end])
     numbers[firsts[:-1]] = 0
-    return Dense(numbers.astype(np.float32), codes), tuple(clipped)
+    return Dense(numbers.astype(np.float32), np.array(firsts), codes), tuple(clipped)
 
 
 def _encode_band(batch: LineBatch, band: BandSlots, codes: dict[int, Codes]) -> Entries:

@@ -38,10 +38,12 @@ class Excerpt:
         assert self.arrays.weights
         return as_arrow(self._chosen_of(self.arrays.weights[self.start : self.stop]))
 
-    def dense(self) -> tuple[NDArray[np.float32], Codes]:
-        """The numbers that the dense columns' codes stand for, and the codes as [columns, samples]."""
+    def dense(self) -> list[tuple[NDArray[np.float32], Codes]]:
+        """For each dense column, the numbers that its codes stand for, and the codes."""
         stored = self.arrays.dense
-        return stored.numbers[:], self._chosen_of(stored.codes[:, self.start : self.stop])
+        numbers = stored.numbers[:]
+        codes = self._chosen_of(stored.codes[:, self.start : self.stop])
+        return [(numbers[first:], own) for first, own in zip(stored.firsts[:-1].tolist(), codes, strict=True)]
 
     def singles(self) -> dict[int, Codes]:
         """The codes of the single-valued columns, by their slots."""

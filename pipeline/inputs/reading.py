@@ -15,8 +15,8 @@ from hotset.pipeline.parse.parquet import read_parquet
 from hotset.pipeline.parse.text import read_text
 from hotset.schemas import storage
 
-BLOCK_BYTES = 4 << 20
-_JSON_BLOCKS = 2
+BLOCK_BYTES = 2 << 20
+_JSON_BLOCKS = 4
 """JSON's lines are long, and each column of a block costs a few calls."""
 _BEYOND_A_PIECE = 1 << 16
 
@@ -118,7 +118,7 @@ def _stream_blocks(
         stream = _as_utf8_lines(content or containers.decompressed(next(members)[2])[0], source.form)
         for done in range(0, piece.start + cursor, BLOCK_BYTES):
             stream.read(min(BLOCK_BYTES, piece.start + cursor - done))
-        ahead = [pool.submit(stream.read, size) for _ in range(min(16 * source.bytes, 8 * BLOCK_BYTES) // size + 1)]
+        ahead = [pool.submit(stream.read, size) for _ in range(min(16 * source.bytes, 16 * BLOCK_BYTES) // size + 1)]
         try:
             while block := ahead.pop(0).result():
                 ahead.append(pool.submit(stream.read, size))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hotset.pipeline.intrinsics import match_bytes, scan_bits
+from hotset.pipeline.intrinsics import match_bytes, prefetch, scan_bits
 from hotset.pipeline.jit import inlined, kernel
 from hotset.pipeline.parse.form import MAX_LINE_BYTES
 from hotset.pipeline.parse.kernels import DOUBT, NO_MARK, Bytes, Keys, Places, U, parse_fields
@@ -22,6 +22,7 @@ Ends = NDArray[np.uint32]
 STRAY_QUOTE, LINE_BREAK_IN_QUOTES, _UNFINISHED = -1, -2, -3
 
 _NEWLINE, _RETURN, _SPACE = b"\n\r "
+_KEYS_IN_A_CACHE_LINE = 8
 _BOM = tuple("\ufeff".encode())
 
 
@@ -259,6 +260,8 @@ def parse_records(
         for field in range(len(layout)):
             starts, stops = spans[0, field], spans[1, field]
             column = keys[layout[field, 1]][first + done : first + done + lines]
+            for ahead in range(lines, 2 * lines, _KEYS_IN_A_CACHE_LINE):  # a CPU follows fewer streams by itself
+                prefetch(column, ahead)
             in_doubt, used = parse_fields(block.text, starts, stops, layout[field, 0], syntax.mark, column, heap, used)
             for line in range(lines if in_doubt else 0):
                 if column[line] == DOUBT:

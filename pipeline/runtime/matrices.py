@@ -21,8 +21,9 @@ TILE = 2048
 def pack(matrix: NDArray[Any]) -> tuple[Ranges, Bytes] | None:
     """None if a row's numbers lie more than 32 bits apart."""
     rows, length = matrix.shape
-    leasts = matrix.min(axis=1).tolist() if length else [0] * rows
-    mosts = matrix.max(axis=1).tolist() if length else leasts
+    mosts = matrix.max(axis=1).tolist() if length else [0] * rows
+    are_codes = matrix.dtype == np.uint32  # which start near 0 anyway
+    leasts = matrix.min(axis=1).tolist() if length and not are_codes else [0] * rows
     bits = [(most - least).bit_length() for least, most in zip(leasts, mosts, strict=True)]
     if max(bits, default=0) > 32:
         return None

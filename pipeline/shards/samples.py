@@ -141,8 +141,7 @@ def _fill(block: Block, place: slice, excerpt: Excerpt, ids: list[NDArray[np.int
     block.row_numbers[place] = excerpt.row_numbers
     if block.labels is not None:
         block.labels[place] = excerpt.labels()
-    numbers, by_column = excerpt.dense()
-    for codes, column in zip(by_column, block.dense.view(np.int32), strict=True):
+    for (numbers, codes), column in zip(excerpt.dense(), block.dense.view(np.int32), strict=True):
         _decode(numbers.view(np.int32), codes, column[place])
     for (slot, codes), column in zip(excerpt.singles().items(), block.ids, strict=True):
         _decode(ids[excerpt.log.band_of_slot[slot]], codes, column[place])

@@ -219,7 +219,7 @@ def _sort(ranking: Ranking, index: int) -> None:
     places, table_starts = values.group_by(table_of_row.take(order), len(first_ids))
     by_table = order.take(places)
     ids = np.empty(len(order), np.int32)
-    ids[by_table] = np.arange(len(order)) + (first_ids - table_starts[:-1]).take(table_of_row.take(by_table))
+    ids[by_table] = np.arange(len(order)) + (first_ids - table_starts[:-1]).repeat(np.diff(table_starts))
 
     for band, rows in bands.items():
         tables = exchange.log.bands[band]
