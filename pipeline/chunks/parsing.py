@@ -30,8 +30,8 @@ from hotset.schemas.manifest import Input
 T = TypeVar("T")
 
 # Measured on logs with Kaggle's skew; see docs/scale.md.
-SCRATCH_BYTES_PER_CELL = 3.2
-DATASET_BYTES_PER_CELL = 1.4
+SCRATCH_BYTES_PER_CELL = 2.5
+DATASET_BYTES_PER_CELL = 1.5
 
 _MOST_IN_A_BUNDLE = 500
 
