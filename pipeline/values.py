@@ -146,7 +146,10 @@ def keys_of(values: Values) -> NDArray[np.uint64]:
 
 
 def by_bucket(values: Values) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
-    """The order that groups values by hash bucket, and where each bucket starts and the last one ends."""
+    """The order that groups values by hash bucket, and where each bucket starts and the last one ends.
+
+    A dataset's side tables are stored by these buckets, so the hash must never change.
+    """
     buckets = np.empty(len(values), np.uint32)
     _find_buckets(keys_of(values), buckets)
     return group_by(buckets, BUCKETS)

@@ -2,7 +2,22 @@
 
 FORMAT_VERSION = 1
 
-FEATURES = ("lists", "shared_tables", "kept", "weights", "rules", "forms", "scattered_splits", "signed_log1p")
+FEATURES = (
+    "lists",
+    "shared_tables",
+    "kept",
+    "weights",
+    "rules",
+    "forms",
+    "scattered_splits",
+    "signed_log1p",
+    "joins",
+    "buckets",
+    "standard",
+    "hash",
+    "vectors",
+    "labels",
+)
 """What a manifest's `requires` may name."""
 
 MISSING_ID = 0
@@ -20,6 +35,7 @@ ID_LIST = "list<int32>"
 TIMESTAMP = "timestamp[us, tz=UTC]"
 
 VOCABULARY = "vocab"
+JOINS = "joins"
 MANIFEST = "manifest.json"
 CARD = "README.md"
 COVERAGE_JSON = "report/coverage.json"
@@ -33,3 +49,7 @@ def shard_path(split: str, kind: str, part: int) -> str:
 
 def vocabulary_path(table: str, part: int) -> str:
     return f"{VOCABULARY}/{table}/part-{part:05d}.parquet"
+
+
+def join_path(join: str, part: int) -> str:
+    return f"{JOINS}/{join}/part-{part:05d}.parquet"

@@ -1,4 +1,4 @@
-"""Log schemas: the columns of a raw log, from a TOML file. docs/inputs.md describes the file."""
+"""Log schemas: the columns of a raw log, from a TOML file. docs/schemas.md describes the file."""
 
 import collections
 import dataclasses
@@ -22,24 +22,32 @@ MAX_LENGTH = 4096
 MAX_LOOKUPS = 1 << 15
 """Of one sample, with every list at its `max_length`."""
 MAX_RULE_CHARACTERS = 4096
+MAX_BUCKETS = 4096
+MAX_HASH = 1 << 30
+MAX_JOINS = 64
 
 TRANSFORMS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
     "log1p": lambda x: np.log1p(np.maximum(x, 0)),
     "signed_log1p": lambda x: np.sign(x) * np.log1p(np.abs(x)),
     "none": lambda x: x,
     "hour_of_day": lambda x: x % 100 / 24,
+    "standard": lambda x: x,  # until the training split has given the mean and the deviation
 }
+
+KEY_OF_FIELD = {"join": "from"}
+"""Where a schema's file has a word that Python reserves."""
 
 _BUILTIN = Path(__file__).parent / "builtin"
 _TYPES: dict[str, tuple[str | None, ...]] = {
     "label": (None,),
     "dense": ("float", "integer"),
-    "categorical": ("string", "hex", "integer"),
+    "categorical": ("string", "hex", "integer", "float"),
     "weight": ("float",),
     "keep": ("string", "integer", "float", "timestamp"),
     "ignore": ("string", "integer", "float", "timestamp", None),
 }
 _DEFAULT_TYPES = {"dense": "float", "weight": "float", "keep": "string"}
+_KEY_TYPES = ("string", "integer", "hex")
 _KEPT_DTYPES = {"string": "string", "integer": "int64", "float": "float64", "timestamp": layout.TIMESTAMP}
 _UNSAFE_NAME = re.compile(r'^$|^[. ]|[. ]$|[\x00-\x1f\x7f/\\:*?"<>|=]')
 
@@ -48,8 +56,9 @@ _UNSAFE_NAME = re.compile(r'^$|^[. ]|[. ]$|[\x00-\x1f\x7f/\\:*?"<>|=]')
 class LogColumn:
     """`digits` is the full width of a hex value. `aliases` are other names that a header may use.
 
-    A column with `max_length` is a list. One with `sql` is computed, and has no field in the log. A line
-    that lacks the value of a `required` one is bad.
+    A column with `max_length` is a list of ids, and one with `size` a list of numbers. One with `sql` is computed, and
+    one with a `join` comes from that side table: neither has a field in the log. A line that lacks the value of a
+    `required` one is bad.
     """
 
     name: str
@@ -65,11 +74,15 @@ class LogColumn:
     sql: str | None = None
     missing: tuple[str, ...] = ()
     required: bool = False
+    join: str | None = None
+    buckets: int | None = None
+    hash: int | None = None
+    size: int | None = None
 
     def __post_init__(self) -> None:
         self._expect("role", tuple(_TYPES))
         if self.type is None:
-            object.__setattr__(self, "type", _DEFAULT_TYPES.get(self.role))
+            object.__setattr__(self, "type", "float" if self.buckets else _DEFAULT_TYPES.get(self.role))
         self._expect("type", _TYPES[self.role])
         self._expect("transform", tuple(TRANSFORMS) if self.role == "dense" else (None,))
         if not 1 <= self.digits <= 16:
@@ -77,7 +90,7 @@ class LogColumn:
         self._check_names()
         self._only_if("table", self.role == "categorical", "a categorical column")
         self._only_if("max_length", self.role == "categorical", "a categorical column")
-        self._only_if("separator", self.is_list, "a list, which is a column with `max_length`")
+        self._only_if("separator", self.is_list, "a list, which is a column with `max_length` or `size`")
         self._only_if("format", self.type == "timestamp", "a timestamp")
         self._only_if("sql", self.role != "ignore", "a column that is not ignored")
         if self.required and (self.is_list or self.type is None):
@@ -89,15 +102,43 @@ class LogColumn:
         if self.separator is not None and not re.fullmatch(r"[^\r\n]+", self.separator):
             raise ValueError(f"column {self.name!r} needs a separator that is not empty, and no line break")
         _check_rule(self.sql, f"the sql of column {self.name!r}")
+        self._check_features()
+
+    def _check_features(self) -> None:
+        is_id = self.role == "categorical"
+        is_number = self.type in ("float", "integer") and not self.is_list
+        self._only_if("join", not self.sql, "a column without `sql`")
+        self._only_if("size", self.role == "dense", "a dense column")
+        self._only_if("buckets", is_id and is_number and not self.table, "a categorical number with a table of its own")
+        self._only_if("hash", is_id and self.buckets is None, "a categorical column without `buckets`")
+        if is_id and self.type == "float" and self.buckets is None:
+            raise ValueError(f"column {self.name!r} takes the type 'float' only with `buckets`")
+        for key, least, most in (("buckets", 2, MAX_BUCKETS), ("hash", 2, MAX_HASH), ("size", 1, MAX_LENGTH)):
+            if (found := getattr(self, key)) is not None and not least <= found <= most:
+                raise ValueError(f"column {self.name!r} needs a `{key}` of {least} to {most:,}, not {found:,}")
 
     @property
     def is_list(self) -> bool:
-        return self.max_length is not None
+        return self.max_length is not None or self.size is not None
+
+    @property
+    def is_field(self) -> bool:
+        """Whether the log itself has it."""
+        return not self.sql and self.join is None
 
     @property
     def is_read(self) -> bool:
-        """Whether a log has a field for it, and that field's value counts."""
-        return not self.sql and (self.type is not None or self.role == "label")
+        """Whether the log has a field for it, and that field's value counts."""
+        return self.is_field and self.has_value
+
+    @property
+    def has_value(self) -> bool:
+        return self.type is not None or self.role == "label"
+
+    @property
+    def dense_names(self) -> list[str]:
+        """Those that a dense column has in the shards."""
+        return [self.name] if self.size is None else [f"{self.name}_{place}" for place in range(self.size)]
 
     @property
     def table_name(self) -> str:
@@ -122,7 +163,31 @@ class LogColumn:
 
     def _only_if(self, field: str, fits: bool, what: str) -> None:
         if getattr(self, field) is not None and not fits:
-            raise ValueError(f"column {self.name!r} has `{field}`, which is only for {what}")
+            raise ValueError(f"column {self.name!r} has `{KEY_OF_FIELD.get(field, field)}`, which is only for {what}")
+
+
+@dataclass(frozen=True)
+class Join:
+    """A side table at `path`, whose column `key` has the values of the log's column `on`.
+
+    The other fields declare how it is written, as those of a `LogSchema` do for the log.
+    """
+
+    name: str
+    path: str
+    on: str
+    key: str | None = None
+    quoted: bool = True
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    escape: str | None = None
+    multiline: bool = False
+    decimal: str | None = None
+
+    def __post_init__(self) -> None:
+        if _is_unsafe(self.name):
+            raise ValueError(f"the join name {self.name!r} is unsafe as a folder name")
 
 
 @dataclass(frozen=True)
@@ -142,26 +207,81 @@ class LogSchema:
     missing: tuple[str, ...] = ()
     where: str | None = None
     decimal: str | None = None
+    joins: tuple[Join, ...] = ()
 
     def __post_init__(self) -> None:
-        if len(self.columns) > MAX_COLUMNS:
-            raise ValueError(f"it has {len(self.columns):,} columns, and the limit is {MAX_COLUMNS:,}")
-        if len(self.slots("label")) > 1 or not self.slots("categorical"):
-            raise ValueError("it needs exactly one label column, and at least one categorical column")
+        if self.width > MAX_COLUMNS:
+            raise ValueError(f"it has {self.width:,} columns, and the limit is {MAX_COLUMNS:,}")
+        if not self.slots("categorical"):
+            raise ValueError("it needs at least one categorical column")
         if len(self.slots("weight")) > 1:
             raise ValueError("it has more than one weight column")
-        names = collections.Counter(name.lower() for c in self.columns for name in (c.name, *c.aliases))
-        name, uses = names.most_common(1)[0]
-        if uses > 1:
-            raise ValueError(f"the name {name!r} is used twice (case does not count)")
+        self._check_names()
         self._check_tables()
         self._check_form()
         _check_rule(self.where, "`where`")
         if self.missing:
             object.__setattr__(self, "columns", tuple(map(self._with_missing, self.columns)))
+        self._check_joins()
+
+    def _check_names(self) -> None:
+        """An alias must differ from the other names of its own file only."""
+        further_labels = [self.columns[slot].name for slot in self.slots("label")[1:]]
+        for name in further_labels:
+            LogColumn(name, "keep")  # it is a column of the shards, and so has the same limits
+        in_shards = [column.name for column in self.columns]
+        in_shards += [name for column in self.dense if column.size for name in column.dense_names]
+        in_shards += [f"{layout.PROBABILITY}_{name}" for name in further_labels]
+        in_files = [(column.join, name.lower()) for column in self.columns for name in (column.name, *column.aliases)]
+        for names in ([(None, name.lower()) for name in in_shards], in_files):
+            (_, name), uses = collections.Counter(names).most_common(1)[0]
+            if uses > 1:
+                raise ValueError(f"the name {name!r} is used twice (case does not count)")
+
+    def _check_joins(self) -> None:
+        names = [join.name for join in self.joins]
+        if len(names) > MAX_JOINS:
+            raise ValueError(f"it has {len(names):,} joins, and the limit is {MAX_JOINS}")
+        if len({name.lower() for name in names}) < len(names):
+            raise ValueError("two joins have the same name (case does not count)")
+        for column in self.columns:
+            if column.join is not None and column.join not in names:
+                raise ValueError(f"column {column.name!r} is `from` {column.join!r}, which is none of the `joins`")
+        for join in self.joins:
+            on = next((column for column in self.columns if column.name == join.on), None)
+            if on is None or not on.is_read or on.is_list or on.role == "dense" or on.type not in _KEY_TYPES:
+                raise ValueError(
+                    f"the join {join.name!r} is `on` {join.on!r}, which must be a column of the log with one id: of "
+                    f"the type {' or '.join(map(repr, _KEY_TYPES))}"
+                )
+            if not self.joined_slots(join):
+                raise ValueError(f"no column with a type is `from` the join {join.name!r}")
+            try:
+                self.side_schema(join)
+            except ValueError as error:
+                raise ValueError(f"in the join {join.name!r}, {error}") from None
+
+    def joined_slots(self, join: Join) -> list[int]:
+        return [slot for slot, column in enumerate(self.columns) if column.join == join.name and column.has_value]
+
+    def key_slot(self, join: Join) -> int:
+        return next(slot for slot, column in enumerate(self.columns) if column.name == join.on)
+
+    def side_schema(self, join: Join) -> "LogSchema":
+        """That of a side table's own files. Its first column is the key, and none may be absent."""
+        on = self.columns[self.key_slot(join)]
+        names = (join.key,) if join.key else (on.name, *on.aliases)
+        is_safe = not _is_unsafe(names[0]) and names[0].lower() not in (layout.ROW, layout.LABEL)
+        name, *aliases = names if is_safe else (f"{join.name} key", *names)
+        key = LogColumn(
+            name, "categorical", on.type, None, on.digits, tuple(aliases), missing=on.missing, required=True
+        )
+        columns = [_in_side_table(column) for column in self.columns if column.join == join.name]
+        form = {field: value for field, value in vars(join).items() if field not in ("name", "path", "on", "key")}
+        return LogSchema((key, *columns), **form)
 
     def _with_missing(self, column: LogColumn) -> LogColumn:
-        inherits = column.is_read and column.role != "label" and not column.missing
+        inherits = column.has_value and not column.sql and column.role != "label" and not column.missing
         return dataclasses.replace(column, missing=self.missing) if inherits else column
 
     def _check_tables(self) -> None:
@@ -198,14 +318,13 @@ class LogSchema:
         """A built-in schema by its name, or a TOML file. Only a schema of events is not `labelled`."""
         builtin = {path.stem: str(path) for path in sorted(_BUILTIN.glob("*.toml"))}
         try:
-            data = tomllib.loads(storage.read(builtin.get(str(name), storage.locate(name))).decode("utf-8-sig"))
-            _refuse_unknown_keys(data, cls)
-            for column in data["columns"] if isinstance(data.get("columns"), list) else ():
-                _refuse_unknown_keys(column, LogColumn)
-            schema = records.restore(cls, data)
+            location = builtin.get(str(name), storage.locate(name))
+            schema = records.restore(cls, _as_fields(tomllib.loads(storage.read(location).decode("utf-8-sig")), cls))
+            joins = tuple(dataclasses.replace(join, path=_beside(location, join.path)) for join in schema.joins)
+            schema = dataclasses.replace(schema, joins=joins)
             if labelled and not schema.slots("label"):
                 raise ValueError(
-                    "it needs exactly one label column. A rule can compute one, and `hotset sequences` makes "
+                    "it needs a label column. A rule can compute one, and `hotset sequences` makes "
                     "labelled samples of a log of events"
                 )
             return schema
@@ -221,8 +340,13 @@ class LogSchema:
     @functools.cached_property
     def slot_of_name(self) -> dict[str, int]:
         """Of the columns that a log has a field for, by each name and alias, in lower case."""
-        fields = [(slot, column) for slot, column in enumerate(self.columns) if not column.sql]
+        fields = [(slot, column) for slot, column in enumerate(self.columns) if column.is_field]
         return {name.lower(): slot for slot, column in fields for name in (column.name, *column.aliases)}
+
+    @property
+    def width(self) -> int:
+        """Its columns, with each number of a vector as one."""
+        return sum(column.size or 1 for column in self.columns)
 
     @property
     def dense(self) -> list[LogColumn]:
@@ -235,33 +359,41 @@ class LogSchema:
 
     @functools.cached_property
     def tables(self) -> list[LogColumn]:
-        """A table's name and type, in the order of their first columns."""
+        """A table's name and type, in the order of their first columns. Buckets and hashes are integers."""
         firsts = {column.table_name: column for column in reversed(self.categorical)}
         names = dict.fromkeys(column.table_name for column in self.categorical)
-        return [LogColumn(name, "categorical", firsts[name].type, digits=firsts[name].digits) for name in names]
+        types = {name: "integer" if first.buckets or first.hash else first.type for name, first in firsts.items()}
+        return [LogColumn(name, "categorical", types[name], digits=firsts[name].digits) for name in names]
 
     @functools.cached_property
     def features(self) -> tuple[str, ...]:
         """Those of `layout.FEATURES` that a dataset made with this schema requires."""
         declared = (self.delimiter, self.encoding, self.header, self.escape, self.decimal)
         used = {
-            "lists": any(column.is_list for column in self.columns),
+            "lists": any(column.max_length for column in self.columns),
             "shared_tables": any(column.table_name != column.name for column in self.columns),
             "kept": bool(self.slots("keep")),
             "signed_log1p": any(column.transform == "signed_log1p" for column in self.columns),
             "weights": bool(self.slots("weight")),
             "rules": bool(self.where) or any(c.sql or (c.role == "ignore" and c.type) for c in self.columns),
             "forms": self.multiline or {*declared} != {None} or any(c.missing or c.required for c in self.columns),
+            "joins": bool(self.joins),
+            "buckets": any(column.buckets for column in self.columns),
+            "standard": any(column.transform == "standard" for column in self.columns),
+            "hash": any(column.hash for column in self.columns),
+            "vectors": any(column.size for column in self.columns),
+            "labels": len(self.slots("label")) > 1,
         }
         return tuple(feature for feature, is_used in used.items() if is_used)
 
     def shard_columns(self, *, labelled: bool) -> tuple[Column, ...]:
         singles = [column for column in self.categorical if not column.is_list]
         lists = [column for column in self.categorical if column.is_list]
+        labels = [layout.LABEL, *(self.columns[slot].name for slot in self.slots("label")[1:])] if labelled else []
         return (
             Column(layout.ROW, "row", "int64"),
-            *([Column(layout.LABEL, "label", "int8")] if labelled else []),
-            *(Column(column.name, "dense", "float32", column.transform) for column in self.dense),
+            *(Column(name, "label", "int8") for name in labels),
+            *(Column(name, "dense", "float32", c.transform) for c in self.dense for name in c.dense_names),
             *(Column(column.name, "id", "int32", table=column.table_name) for column in singles),
             *(Column(c.name, "list", layout.ID_LIST, table=c.table_name, max_length=c.max_length) for c in lists),
             *(Column(column.name, "weight", "float32") for column in self.columns if column.role == "weight"),
@@ -274,7 +406,25 @@ def _is_unsafe(name: str) -> bool:
 
 
 def _spelt_type(column: LogColumn) -> str:
-    return f"hex of {column.digits} digits" if column.type == "hex" else str(column.type)
+    spelt = f"hex of {column.digits} digits" if column.type == "hex" else str(column.type)
+    if column.buckets:
+        return f"{spelt} in the buckets of {column.name!r}"
+    return f"{spelt} with a hash of {column.hash:,}" if column.hash else spelt
+
+
+def _in_side_table(column: LogColumn) -> LogColumn:
+    """A log may lack its labels and its ignored columns, so in a side table those are kept ones."""
+    column = dataclasses.replace(column, join=None, table=None, required=False)
+    if column.role in ("label", "ignore") and column.has_value:
+        names = (f"joined {column.name}", column.name) if column.name.lower() == layout.LABEL else (column.name,)
+        aliases = (*names[1:], *column.aliases)
+        return dataclasses.replace(column, name=names[0], aliases=aliases, role="keep", type=column.type or "float")
+    return column
+
+
+def _beside(schema: str, path: str) -> str:
+    is_relative = storage.is_local(path) and not path.startswith(("/", "~", "file:"))
+    return storage.locate(f"{schema.rpartition('/')[0]}/{path}" if is_relative else path)
 
 
 def _check_rule(rule: str | None, what: str) -> None:
@@ -284,8 +434,16 @@ def _check_rule(rule: str | None, what: str) -> None:
         raise ValueError(f"{what} has {len(rule):,} characters, and the limit is {MAX_RULE_CHARACTERS:,}")
 
 
-def _refuse_unknown_keys(data: Any, kind: type) -> None:
-    known = [field.name for field in dataclasses.fields(kind)]
-    for key in data if isinstance(data, dict) else ():
-        if key not in known:
-            raise ValueError(f"{key!r} is not one of the keys {', '.join(known)}")
+def _as_fields(data: Any, kind: type) -> Any:
+    """A table of TOML by the names of a record's fields. Its other faults are for `records` to find."""
+    if not isinstance(data, dict):
+        return data
+    fields = {KEY_OF_FIELD.get(field.name, field.name): field.name for field in dataclasses.fields(kind)}
+    for key in data:
+        if key not in fields:
+            raise ValueError(f"{key!r} is not one of the keys {', '.join(fields)}")
+    named = {fields[key]: value for key, value in data.items()}
+    for name, inner in (("columns", LogColumn), ("joins", Join)):
+        if isinstance(named.get(name), list):
+            named[name] = [_as_fields(item, inner) for item in named[name]]
+    return named

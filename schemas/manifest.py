@@ -12,7 +12,8 @@ from hotset.schemas.errors import DatasetError
 class Column:
     """A column of the shards. Its `role` is row, label, dense, id, list, weight or keep.
 
-    A kept string has `text_bytes`: what a line takes of it on average, where the log is thickest.
+    A kept string has `text_bytes`: what a line takes of it on average, where the log is thickest. The last three
+    fields are fitted on the training split: for the transform `standard`, and for a number in buckets.
     """
 
     name: str
@@ -22,6 +23,9 @@ class Column:
     table: str | None = None
     max_length: int | None = None
     text_bytes: int | None = None
+    mean: float | None = None
+    deviation: float | None = None
+    edges: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,16 @@ class VocabularyPart(File):
 
 
 @dataclass(frozen=True, kw_only=True)
+class JoinPart(File):
+    """The rows of a side table whose keys fall in a range of hash buckets. They take `memory` bytes once decoded."""
+
+    join: str
+    first_bucket: int
+    end_bucket: int
+    memory: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Input:
     """A raw log. `rows` counts its data lines, the rejected and `filtered` ones too; `form` is what was detected.
 
@@ -95,6 +109,7 @@ class Manifest:
     splits: dict[str, Split]
     shards: tuple[Shard, ...]
     vocabulary: tuple[VocabularyPart, ...] = ()
+    joins: tuple[JoinPart, ...] = ()
     inputs: tuple[Input, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
     fingerprint: str = ""
@@ -124,6 +139,15 @@ class Manifest:
     def save(self, dataset: storage.PathLike) -> None:
         text = records.dumps(self, indent=1) + "\n"
         storage.write(f"{storage.locate(dataset)}/{layout.MANIFEST}", text.encode())
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return (*self.shards, *self.vocabulary, *self.joins)
+
+    @property
+    def label_columns(self) -> list[str]:
+        """The first is `label`."""
+        return [column.name for column in self.columns if column.role == "label"]
 
     @property
     def dense_columns(self) -> list[str]:
@@ -165,7 +189,7 @@ class Manifest:
         for table in self.tables:
             if not layout.RESERVED_ROWS <= table.hot_rows <= table.num_embeddings:
                 raise ValueError(f"table {table.name} has {table.hot_rows} hot rows of {table.num_embeddings}")
-        for file in (*self.shards, *self.vocabulary):
+        for file in self.files:
             if file.path.startswith("/") or ".." in file.path.split("/"):
                 raise ValueError(f"the path {file.path} leaves the dataset")
         if not {part.table for part in self.vocabulary} <= {table.name for table in self.tables}:

@@ -7,7 +7,7 @@ from pathlib import Path
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, HotsetError, SettingsError
 
-_OWN_FOLDERS = (*layout.SPLITS, layout.VOCABULARY)
+_OWN_FOLDERS = (*layout.SPLITS, layout.VOCABULARY, layout.JOINS)
 _OWN_FILES = (layout.MANIFEST, layout.CARD, layout.COVERAGE_JSON, layout.COVERAGE_HTML, layout.REJECTED)
 
 

@@ -83,6 +83,18 @@ def store(dataset: str, path: str, pieces: Sequence[Any]) -> tuple[int, str]:
         return file.tell(), f"sha256:{digest.hexdigest()}"
 
 
+def read_checked(dataset: str, file: File) -> bytes:
+    """A file's content, if it is what the manifest says."""
+    location = f"{dataset}/{file.path}"
+    try:
+        content = storage.read(location)
+    except FileNotFoundError:
+        raise DatasetError(f"{location} is missing, though the manifest lists it.") from None
+    if checksum_of(content) != file.checksum:
+        raise DatasetError(f"{location} is damaged: its checksum is not the one in the manifest.")
+    return content
+
+
 def check_present(dataset: str, files: Sequence[File]) -> None:
     """Raise what reading would for a file that is missing or cut off, from one listing."""
     sizes = storage.list_files(dataset)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hotset.schemas.errors import printable
-from hotset.schemas.logs import LogColumn, LogSchema
+from hotset.schemas.logs import KEY_OF_FIELD, LogColumn, LogSchema
 
 _SHORT_ESCAPES = {'"': '\\"', "\\": "\\\\", "\t": "\\t"}
 _WIDEST_ALIGNED = 84
@@ -48,7 +48,8 @@ def column_text(column: LogColumn) -> str:
 def _stated(record: LogSchema | LogColumn) -> dict[str, Any]:
     """The fields that are not at their defaults."""
     fields = dataclasses.fields(record)
-    return {each.name: getattr(record, each.name) for each in fields if getattr(record, each.name) != each.default}
+    stated = [each.name for each in fields if getattr(record, each.name) != each.default]
+    return {KEY_OF_FIELD.get(name, name): getattr(record, name) for name in stated}
 
 
 def _value(value: str | int | tuple[str, ...]) -> str:

@@ -64,7 +64,8 @@ def to_dlrm(batch: Batch) -> tuple[Tensor, Tensor, Tensor | list[Tensor], Tensor
     ids = _by_column(batch)
     offsets = torch.arange(len(batch)).repeat(len(ids), 1)
     dense = torch.from_numpy(batch.dense)
-    labels = _labels(batch).unsqueeze(1)
+    labels = _labels(batch)
+    labels = labels.unsqueeze(1) if labels.dim() == 1 else labels
     if not batch.lists:
         return dense, offsets, ids, labels
     starts = torch.from_numpy(np.stack([lists.offsets[:-1] for lists in batch.lists.values()]))

@@ -17,7 +17,7 @@ from hotset.trainer.distributed import Ranks
 from hotset.trainer.embedding.layer import HotEmbedding
 from hotset.trainer.errors import RunError, writing
 from hotset.trainer.models import build_model
-from hotset.trainer.scoring import Scorer, batch_size_of
+from hotset.trainer.scoring import Scorer, batch_size_of, label_names
 
 _MARK = {b"written_by": b"hotset-train predict"}
 _ROW_GROUP_BATCHES = 64
@@ -34,7 +34,8 @@ def predict(
 ) -> int:
     """Write a Parquet file of `row`, `probability`, any kept columns and any `label`, by row. Returns its length.
 
-    The dataset may have no labels, or another hot budget, as long as it has the run's id space.
+    A further label NAME adds `probability_NAME`. The dataset may have no labels, or another hot budget, as long as it
+    has the run's id space.
     """
     check_outside_datasets(out)
     target = storage.locate(out)
@@ -45,9 +46,10 @@ def predict(
     scorer = _restored(run, manifest, device, cold_storage)
     kept = shard_schema([column for column in manifest.columns if column.role == "keep"])
     label = shard_schema([column for column in manifest.columns if column.role == "label"])
+    names = [layout.PROBABILITY, *(f"{layout.PROBABILITY}_{name}" for name in scorer.labels[1:])]
     ours = [
         pa.field(layout.ROW, pa.int64(), nullable=False),
-        pa.field(layout.PROBABILITY, pa.float32(), nullable=False),
+        *(pa.field(n, pa.float32(), nullable=False) for n in names),
     ]
     schema = pa.schema([*ours, *kept, *label], metadata=_MARK)
 
@@ -61,10 +63,10 @@ def predict(
         for step, batch in enumerate(reader, start=1):
             probabilities = metrics.probabilities(scorer.logits(batch))
             if np.isnan(probabilities).any():
-                row = batch.rows[np.isnan(probabilities)][0]
+                row = batch.rows[np.isnan(probabilities).any(axis=1)][0]
                 raise RunError(f"The prediction for row {row} is not a number. Check its dense values.")
-            columns = [as_arrow(batch.rows), as_arrow(probabilities), *batch.kept.values()]
-            columns += [] if batch.labels is None else [as_arrow(batch.labels.astype(np.int8))]
+            columns = [as_arrow(batch.rows), *map(as_arrow, probabilities.T), *batch.kept.values()]
+            columns += [] if batch.labels is None else map(as_arrow, np.atleast_2d(batch.labels.T.astype(np.int8)))
             group.append(pa.record_batch(columns, schema=schema))
             samples += len(batch)
             if len(group) == _ROW_GROUP_BATCHES or step == len(reader):
@@ -113,7 +115,7 @@ def _restored(run: storage.PathLike, manifest: Manifest, device: str, cold_stora
     )
     model = build_model(saved.columns, saved.shape)
     model.load_state_dict(files.load(folder, saved, saved.result, embedding, manifest)["model"])
-    return Scorer(embedding, model.to(embedding.device).eval(), Ranks())
+    return Scorer(embedding, model.to(embedding.device).eval(), Ranks(), label_names(manifest, saved.label_columns))
 
 
 def _holds_predictions(location: str) -> bool:

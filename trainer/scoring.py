@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from hotset.schemas import UNSEEN_ID, Manifest
 from hotset.trainer import metrics
-from hotset.trainer.data.batch import Batch
+from hotset.trainer.data.batch import Batch, as_floats
 from hotset.trainer.data.columns import Columns
 from hotset.trainer.data.reader import ShardReader
 from hotset.trainer.distributed import Ranks
@@ -26,8 +27,12 @@ _JUDGED_SAMPLES = 1 << 18
 
 @dataclass(frozen=True)
 class Scores:
-    """Some samples, at 7 bytes each, or 11 with weights. As in the report, one with an unseen id is not hot."""
+    """Some samples, at 7 bytes each, or 11 with weights. As in the report, one with an unseen id is not hot.
 
+    `logits` and `clicks` are [samples, labels], and each further label takes 5 bytes more.
+    """
+
+    labels: list[str]
     logits: NDArray[np.float32]
     clicks: NDArray[np.bool_]
     hot: NDArray[np.bool_]
@@ -36,10 +41,19 @@ class Scores:
 
     def __getitem__(self, which: NDArray[Any]) -> "Scores":
         weights = None if self.weights is None else self.weights[which]
-        return Scores(self.logits[which], self.clicks[which], self.hot[which], self.unseen[which], weights)
+        return Scores(self.labels, self.logits[which], self.clicks[which], self.hot[which], self.unseen[which], weights)
 
     def overall(self) -> dict[str, Any]:
-        return metrics.summarise(self.logits, self.clicks, self.weights)
+        """The first label's metrics. Where there are several, `labels` has those of each by its name."""
+        each = [metrics.summarise(*pair, self.weights) for pair in zip(self.logits.T, self.clicks.T, strict=True)]
+        return each[0] | ({"labels": dict(zip(self.labels, each, strict=True))} if each[1:] else {})
+
+    def for_training(self) -> dict[str, Any]:
+        """Its loss is the mean over the labels, as training's is."""
+        found = self.overall()
+        if "labels" in found and found["log_loss"] is not None:
+            found["log_loss"] = statistics.fmean(own["log_loss"] for own in found["labels"].values())
+        return found
 
     def by_kind(self) -> dict[str, Any]:
         """What metrics.json holds for a split."""
@@ -57,30 +71,35 @@ class Scorer:
     embedding: HotEmbedding
     model: Model
     ranks: Ranks
+    labels: list[str]
+    """By their names in the schema."""
 
     @torch.no_grad()
     def logits(self, batch: Batch) -> NDArray[np.float32]:
+        """[samples, labels]"""
         numbering = self.embedding.numbering
         vectors = self.embedding.look_up(numbering.number(numbering.lay_out(batch.ids, batch.lists)))
         if not len(batch):
-            return np.empty(0, np.float32)
+            return np.empty((0, len(self.labels)), np.float32)
         lengths = np.column_stack([batch.ids[:, :0], *(batch.lists[name].lengths for name in numbering.columns.lists)])
         dense, lengths_bl = (torch.from_numpy(values).to(vectors.device) for values in (batch.dense, lengths))
         logits: NDArray[np.float32] = self.model(dense, vectors, lengths_bl).cpu().numpy()
-        return logits
+        return logits.reshape(len(batch), -1)
 
     def score(self, batches: Iterable[Batch]) -> Scores:
         """Of all ranks."""
         no_floats = np.empty(0, np.float32)
+        no_logits = no_floats.reshape(0, len(self.labels))
         no_flags = np.empty(0, bool)
-        parts: list[tuple[Any, ...]] = [(no_floats, no_flags, no_flags, no_flags, no_floats)]
+        parts: list[tuple[Any, ...]] = [(no_logits, no_logits > 0, no_flags, no_flags, no_floats)]
         for batch in batches:
             unseen = (self.embedding.numbering.lay_out(batch.ids, batch.lists) == UNSEEN_ID).any(axis=1)
             given = no_floats if batch.weights is None else batch.weights
-            parts.append((self.logits(batch), batch.labels == 1, batch.is_hot & ~unseen, unseen, given))
+            clicks = as_floats(batch.labels).reshape(-1, len(self.labels)) == 1
+            parts.append((self.logits(batch), clicks, batch.is_hot & ~unseen, unseen, given))
         everyone = [part for theirs in self.ranks.all_gather_object(parts) for part in theirs]
         logits, clicks, hot, unseen, weights = map(np.concatenate, zip(*everyone, strict=True))
-        return Scores(logits, clicks, hot, unseen, weights if len(weights) else None)
+        return Scores(self.labels, logits, clicks, hot, unseen, weights if len(weights) else None)
 
     def batches_of(self, manifest: Manifest, split: str, *, kept: bool = False) -> Iterator[Batch]:
         """This rank's share. A split that the dataset lacks has no samples."""
@@ -116,17 +135,18 @@ class Validation:
         """Small, so that it costs little. It alone guards and steers, uncalibrated, so that judging changes no step."""
         if calibration := self._scorer.model.calibration:
             calibration.offset.zero_()
-        return self._scorer.score(self._probe).overall() if self._probe else {}
+        return self._scorer.score(self._probe).for_training() if self._probe else {}
 
     def judge(self, largest_offset: float = 0) -> dict[str, Any]:
         """Large enough to choose the best weights by, and to calibrate them by up to so much."""
         scores = self._scorer.score(self._judged)
         if (calibration := self._scorer.model.calibration) and np.isfinite(scores.logits).all():
-            wanted = metrics.calibrating_offset(scores.logits, scores.clicks, scores.weights)
-            offset = np.float32(min(max(wanted, -largest_offset), largest_offset))
-            calibration.offset += float(offset)
+            pairs = zip(scores.logits.T, scores.clicks.T, strict=True)
+            wanted = np.array([metrics.calibrating_offset(*pair, scores.weights) for pair in pairs])
+            offset = wanted.clip(-largest_offset, largest_offset).astype(np.float32)
+            calibration.offset += torch.from_numpy(offset).squeeze(0).to(calibration.offset.device)
             scores = dataclasses.replace(scores, logits=scores.logits + offset)
-        return scores.overall()
+        return scores.for_training()
 
     @functools.cached_property
     def _judged(self) -> list[Batch]:
@@ -147,3 +167,9 @@ class Validation:
 
 def batch_size_of(manifest: Manifest) -> int:
     return Columns.of(manifest).samples_within(4096, places_each=256)
+
+
+def label_names(manifest: Manifest, labels: list[str]) -> list[str]:
+    """The shards call the first one `label`, whatever the schema does."""
+    declared = manifest.settings.get("schema", {}).get("columns", [])
+    return [next((column["name"] for column in declared if column["role"] == "label"), labels[0]), *labels[1:]]

@@ -44,7 +44,7 @@ def by_column(scorer: Scorer, manifest: Manifest, split: str, name: str) -> dict
     known = scores[is_known]
     return {
         **scores.by_kind(),
-        "gauc": metrics.gauc(known.logits, known.clicks, known.weights, groups[is_known]),
+        "gauc": metrics.gauc(known.logits[:, 0], known.clicks[:, 0], known.weights, groups[is_known]),
         "slices": {text: scores[groups == group].by_kind() for text, group in zip(names, largest, strict=True)},
     }
 

@@ -41,7 +41,7 @@ class Step:
         self.optimizer = optimizer
         self._ranks = embedding.ranks
         self._kernels = embedding.kernels
-        self._lists = len(embedding.numbering.columns.lists)
+        self._columns = embedding.numbering.columns
         self._bf16 = precision == "bf16"
         self._branches = Branches(embedding.device)
         self._loss_and_weight = optimizer.weights.new_zeros(2, dtype=torch.float64)
@@ -67,13 +67,16 @@ class Step:
 
     def forward_backward(self, values: Tensor, vectors: Tensor) -> Tensor:
         """Return the vectors' gradient. Those of the model's parameters may still be under way, on branches."""
-        dense, lengths, labels, weights = split_values(values, self._lists)
+        dense, lengths, labels, weights = split_values(values, self._columns)
         vectors = vectors.detach().requires_grad_()
         if isinstance(self._layers, FusedLayers):
             self._layers.cast_weights()
         with torch.autocast(self.embedding.device.type, torch.bfloat16, enabled=self._bf16, cache_enabled=False):
             logits = self._model(dense, vectors, lengths, self._layers)
         scale = 1 / self.batch_size
+        if logits.dim() > 1:  # the loss is the sum of each label's
+            weights = weights.unsqueeze(1).expand_as(logits).flatten()
+            logits, labels = logits.flatten(), labels.flatten()
         grad_logits = self._kernels.loss_backward(logits.detach(), labels, weights, scale, self._loss_and_weight)
         inputs = [vectors, *self.optimizer.parameters]
         grad_vectors, *grad_parameters = torch.autograd.grad(logits, inputs, grad_logits, allow_unused=True)

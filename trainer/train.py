@@ -37,7 +37,7 @@ from hotset.trainer.errors import RunError
 from hotset.trainer.log import Log
 from hotset.trainer.optimizer import ADAM, DenseOptimizer
 from hotset.trainer.progress import Best, Progress
-from hotset.trainer.scoring import Scorer, Validation
+from hotset.trainer.scoring import Scorer, Validation, label_names
 from hotset.trainer.skipping.skipper import Skipper
 from hotset.trainer.step import Step, captured
 
@@ -181,7 +181,7 @@ class Trainer:
             self.model = models.build_model(Columns.of(manifest), settings.shape, settings.seed, settings.dropout)
             if settings.is_robust:
                 models.fit_inputs(self.model, statistics)
-                models.start_at_click_rate(self.model, statistics.click_rate)
+                models.start_at_click_rates(self.model, statistics.click_rates)
             self.model.to(device)
             self.embedding = HotEmbedding(
                 manifest,
@@ -220,7 +220,7 @@ class Trainer:
             )
             with devices.seeded(device, 0):  # its trial runs draw dropout's masks
                 self.train_on = captured(self.step)
-            self.scorer = Scorer(self.embedding, served, ranks)
+            self.scorer = Scorer(self.embedding, served, ranks, label_names(manifest, manifest.label_columns))
             self.validation = Validation(self.scorer, manifest)
             ranks.barrier()  # or the wait for the slowest set-up would count as training
         self.checkpoints = CheckpointManager(

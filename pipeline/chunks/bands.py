@@ -36,3 +36,7 @@ def band_slots(schema: LogSchema) -> list[BandSlots]:
 def single_slots(schema: LogSchema) -> list[int]:
     """Of the categorical columns that are no lists."""
     return [slot for slot in schema.slots("categorical") if not schema.columns[slot].is_list]
+
+
+def list_slots(schema: LogSchema) -> list[int]:
+    return [slot for slot in schema.slots("categorical") if schema.columns[slot].is_list]

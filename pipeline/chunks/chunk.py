@@ -13,18 +13,19 @@ import bisect
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline.chunks.bands import BandSlots, band_slots, single_slots, table_bands
 from hotset.pipeline.chunks.kept import Kept
+from hotset.pipeline.chunks.matches import JoinMatches
 from hotset.pipeline.chunks.scatter import Scatter
 from hotset.pipeline.parse.batch import Passage
 from hotset.pipeline.runtime.spill import Array, Matrix, open_spill
 from hotset.schemas.logs import LogSchema
-from hotset.schemas.manifest import Input, Split
+from hotset.schemas.manifest import Column, Input, Split
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,10 @@ class Entries:
 
 @dataclass(frozen=True)
 class Dense:
-    """`numbers[firsts[column] + codes[column, sample]]` is a value after its transform."""
+    """`numbers[firsts[column] + codes[column, sample]]` is a value after its transform.
+
+    Until the log is fitted, where it has to be, they are 64-bit and a missing one is NaN.
+    """
 
     numbers: Array
     firsts: Array
@@ -65,13 +69,16 @@ class RejectedLines:
 
 @dataclass(frozen=True, kw_only=True)
 class ChunkArrays:
-    """`codes` is [single-valued columns, samples]. `entries` go by band, and `lists` and `kept` by slot.
+    """`labels`, `matches` and `codes` have a row for each label, join and single-valued column.
+
+    `entries` go by band, and `lists` and `kept` by slot.
 
     `row_numbers` is each sample's place among the numbered lines, unless all of those are samples.
     """
 
     row_numbers: Array | None
-    labels: Array | None
+    labels: Matrix
+    matches: Matrix
     weights: Array | None
     dense: Dense
     entries: Sequence[Entries]
@@ -93,11 +100,11 @@ class Chunk:
     passages: tuple[Passage, ...]
     numbered_lines: int
     samples: int
-    entries: tuple[int, ...]
-    text_bytes: tuple[int, ...]
-    lookups: tuple[int, ...]
-    clipped: tuple[int, ...]
-    cut_lists: dict[str, int]
+    entries: tuple[int, ...] = ()
+    text_bytes: tuple[int, ...] = ()
+    lookups: tuple[int, ...] = ()
+    clipped: tuple[int, ...] = ()
+    cut_lists: dict[str, int] = field(default_factory=dict)
     first_row: int = 0
 
     @property
@@ -128,7 +135,10 @@ class Chunk:
 
 @dataclass(frozen=True)
 class ParsedLog:
-    """With `scatter`, each split ranges over all lines. `kept_bytes` has the `text_bytes` of the shards' columns."""
+    """With `scatter`, each split ranges over all lines.
+
+    `kept_bytes` has the `text_bytes` of the shards' columns, and `fitted` the columns with buckets or `standard`.
+    """
 
     schema: LogSchema
     labelled: bool
@@ -137,6 +147,14 @@ class ParsedLog:
     inputs: tuple[Input, ...]
     scatter: Scatter | None = None
     kept_bytes: dict[str, int] = field(default_factory=dict)
+    fitted: dict[str, Column] = field(default_factory=dict)
+    joins: tuple[JoinMatches, ...] = ()
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """Of its shards."""
+        columns = (self.fitted.get(column.name, column) for column in self.schema.shard_columns(labelled=self.labelled))
+        return tuple(replace(column, text_bytes=self.kept_bytes.get(column.name)) for column in columns)
 
     @functools.cached_property
     def bands(self) -> tuple[range, ...]:
@@ -174,7 +192,8 @@ class ParsedLog:
     @property
     def clipped_values(self) -> dict[str, int]:
         """How many negative values `log1p` read as 0, by column."""
-        return {c.name: sum(chunk.clipped[n] for chunk in self.chunks) for n, c in enumerate(self.schema.dense)}
+        names = [name for column in self.schema.dense for name in column.dense_names]
+        return {name: sum(chunk.clipped[n] for chunk in self.chunks) for n, name in enumerate(names)}
 
     @property
     def cut_lists(self) -> dict[str, int]:

@@ -1,37 +1,41 @@
 """From a batch of parsed lines to a chunk: each column becomes a dictionary and codes."""
 
 import itertools
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.chunks.bands import BandSlots, band_slots, single_slots
+from hotset.pipeline.chunks.bands import BandSlots, band_slots, list_slots, single_slots
 from hotset.pipeline.chunks.chunk import Chunk, ChunkArrays, Dense, Entries, ListColumn
 from hotset.pipeline.chunks.kept import Kept
 from hotset.pipeline.chunks.lookups import Codes
 from hotset.pipeline.chunks.rejected import rejected_lines
 from hotset.pipeline.jit import kernel
 from hotset.pipeline.parse.batch import LineBatch
+from hotset.pipeline.parse.features import table_values
 from hotset.pipeline.runtime.spill import write_spill
 from hotset.schemas.logs import TRANSFORMS
 
 _MISSING = np.array([values.MISSING_KEY], np.uint64)
 
 
-def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
+def save_chunk(batch: LineBatch, location: str) -> Chunk:
     schema = batch.schema
     dense, clipped = _encode_dense(batch)
     singles = single_slots(schema)
     matrix = np.empty((len(singles), batch.samples), np.uint32)
-    lists = [slot for slot in schema.slots("categorical") if schema.columns[slot].is_list]
+    lists = list_slots(schema)
     bounds = {slot: np.append(0, np.cumsum(batch.lengths(slot), dtype=np.int64)) for slot in lists}
     codes = dict(zip(singles, matrix, strict=True)) | {slot: np.empty(bounds[slot][-1], np.uint32) for slot in lists}
     bands = band_slots(schema)
-    entries = [_encode_band(batch, band, codes) for band in bands]
+    entries = [encode_band(partial(table_values, batch), band, codes) for band in bands]
     arrays = ChunkArrays(
         row_numbers=batch.row_numbers if batch.samples < batch.numbered_lines else None,
-        labels=(batch.keys[batch.label_slot, : batch.samples] != 0).view(np.uint8) if labelled else None,
+        labels=batch.labels().view(np.uint8),
+        matches=batch.matches().view(np.uint8),
         weights=batch.weights() if schema.slots("weight") else None,
         dense=dense,
         entries=entries,
@@ -56,29 +60,32 @@ def save_chunk(batch: LineBatch, location: str, *, labelled: bool) -> Chunk:
 
 def _encode_dense(batch: LineBatch) -> tuple[Dense, tuple[int, ...]]:
     """With it goes how many values of each column were clipped. Each column's numbers start with a missing one."""
-    slots = batch.schema.slots("dense")
-    codes = np.empty((len(slots), batch.samples), np.uint32)
+    schema = batch.schema
+    transforms = [str(column.transform) for column in schema.dense for _ in column.dense_names]
+    codes = np.empty((len(transforms), batch.samples), np.uint32)
     keys = [np.empty(0, np.uint64)]
     firsts = [0]
-    for slot, row in zip(slots, codes, strict=True):
-        distinct, _ = values.factorize(batch.raw(slot), out=row)
+    for raw, row in zip(
+        itertools.chain.from_iterable(map(batch.dense_keys, schema.slots("dense"))), codes, strict=True
+    ):
+        distinct, _ = values.factorize(raw, out=row)
         keys += _MISSING, distinct
         firsts.append(firsts[-1] + 1 + len(distinct))
 
     numbers = batch.numbers(np.concatenate(keys))
     is_negative = numbers < 0
     clipped = []
-    for column, row, (first, end) in zip(batch.schema.dense, codes, itertools.pairwise(firsts), strict=True):
-        is_clipping = column.transform == "log1p" and is_negative[first:end].any()
+    for transform, row, (first, end) in zip(transforms, codes, itertools.pairwise(firsts), strict=True):
+        is_clipping = transform == "log1p" and is_negative[first:end].any()
         clipped.append(int(np.count_nonzero(is_negative[first:].take(row))) if is_clipping else 0)
-        numbers[first:end] = TRANSFORMS[str(column.transform)](numbers[first:end])
-    numbers[firsts[:-1]] = 0
-    return Dense(numbers.astype(np.float32), np.array(firsts), codes), tuple(clipped)
+        numbers[first:end] = TRANSFORMS[transform](numbers[first:end])
+    finished = numbers if "standard" in schema.features else np.nan_to_num(numbers).astype(np.float32)
+    return Dense(finished, np.array(firsts), codes), tuple(clipped)
 
 
-def _encode_band(batch: LineBatch, band: BandSlots, codes: dict[int, Codes]) -> Entries:
+def encode_band(values_of: Callable[[int], values.Values], band: BandSlots, codes: dict[int, Codes]) -> Entries:
     """Fill the `codes` of its slots. Each table's values get codes of their own first, which are then renamed."""
-    by_table = [values.factorize(values.concatenate([batch.raw(slot) for slot in table])) for table in band]
+    by_table = [values.factorize(values.concatenate([values_of(slot) for slot in table])) for table in band]
     distinct = values.concatenate([own for own, _ in by_table])
     columns = np.arange(len(band), dtype=np.uint8).repeat([len(own) for own, _ in by_table])
     order, starts = values.by_bucket(distinct)

@@ -1,6 +1,7 @@
 """Excerpts: the samples that a chunk has of one split, or of a range of its lines, and their columns."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -31,19 +32,24 @@ class Excerpt:
         return len(self.row_numbers)
 
     def labels(self) -> NDArray[np.uint8]:
-        assert self.arrays.labels
-        return self._chosen_of(self.arrays.labels[self.start : self.stop])
+        """[labels, samples]"""
+        return self._chosen_of(self.arrays.labels[:, self.start : self.stop])
+
+    def matches(self) -> NDArray[np.uint8]:
+        """[joins, samples]"""
+        return self._chosen_of(self.arrays.matches[:, self.start : self.stop])
 
     def weights(self) -> pa.Array:
         assert self.arrays.weights
         return as_arrow(self._chosen_of(self.arrays.weights[self.start : self.stop]))
 
-    def dense(self) -> list[tuple[NDArray[np.float32], Codes]]:
+    def dense(self) -> list[tuple[NDArray[Any], Codes]]:
         """For each dense column, the numbers that its codes stand for, and the codes."""
         stored = self.arrays.dense
         numbers = stored.numbers[:]
         codes = self._chosen_of(stored.codes[:, self.start : self.stop])
-        return [(numbers[first:], own) for first, own in zip(stored.firsts[:-1].tolist(), codes, strict=True)]
+        bounds = itertools.pairwise(stored.firsts[:].tolist())
+        return [(numbers[first:end], own) for (first, end), own in zip(bounds, codes, strict=True)]
 
     def singles(self) -> dict[int, Codes]:
         """The codes of the single-valued columns, by their slots."""

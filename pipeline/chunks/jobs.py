@@ -36,8 +36,11 @@ class Job:
 
 @dataclass(frozen=True)
 class Parsing:
+    """`save` writes a batch to a location. Without it, batches become the chunks of a log."""
+
     reading: Reading
     geometry: Geometry
+    save: Callable[[LineBatch, str], Chunk] | None = None
 
 
 class JobFailed(Exception):
@@ -77,7 +80,7 @@ def parse_pieces(
             batch.end_passage()
             if batch.passages:
                 name = next_name()
-                chunks.append(save_chunk(batch, f"{name}.spill", labelled=job.pieces[0].source.labelled))
+                chunks.append((parsing.save or save_chunk)(batch, f"{name}.spill"))
                 for passage in batch.passages:
                     job.pieces[passage.piece].source.file.check_unchanged()
                 tasks.save_receipt(f"{name}.json", chunks[-1])

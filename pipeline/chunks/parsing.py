@@ -19,6 +19,7 @@ from hotset.pipeline.inputs import sidecars, sources, splits
 from hotset.pipeline.inputs.files import InputFile
 from hotset.pipeline.inputs.reading import cut, whole
 from hotset.pipeline.inputs.sources import Contents, Source
+from hotset.pipeline.parse import sides
 from hotset.pipeline.parse.faults import FatalLine
 from hotset.pipeline.parse.form import Reading
 from hotset.pipeline.runtime import resources
@@ -34,6 +35,14 @@ SCRATCH_BYTES_PER_CELL = 2.5
 DATASET_BYTES_PER_CELL = 1.5
 
 _MOST_IN_A_BUNDLE = 500
+
+
+@dataclass(frozen=True)
+class OpenedInputs:
+    """What each file holds as far as its start tells, and the folder for its chunks."""
+
+    contents: dict[InputFile, Contents]
+    folders: dict[InputFile, str]
 
 
 @dataclass(frozen=True)
@@ -73,20 +82,42 @@ def parse(
     `holdout` is the share of the tail. `earlier_inputs` are those of the dataset whose vocabulary is used.
     """
     schema = reading.schema
-    bundles = list(_bundles(files, lambda file: file.bytes))
-    folders = {file: folder for bundle, folder in zip(bundles, build.log_folders, strict=True) for file in bundle}
-    sizes = [sum(file.bytes for file in bundle) for bundle in bundles]
-    receipts = [f"{folder}/sources.json" for folder in build.log_folders]
-    opened = build.map("open", partial(sources.open_files, schema), bundles, weights=sizes, receipts=receipts)
-    contents = dict(zip(files, itertools.chain.from_iterable(opened), strict=True))
-    entries = sum(column.max_length or 0 for column in schema.columns)
-    cells = sum(log.estimated_cells(len(schema.columns), entries) for own in contents.values() for log in own.sources)
+    opened = open_inputs(build, files, reading)
+    entries = sum((column.max_length or 0) * column.is_field for column in schema.columns)
+    cells = sum(log.estimated_cells(schema.width, entries) for own in opened.contents.values() for log in own.sources)
     build.size_up(
         cells=cells,
         scratch_bytes=int(cells * SCRATCH_BYTES_PER_CELL),
         dataset_bytes=int(cells * DATASET_BYTES_PER_CELL),
     )
-    parsing = Parsing(reading, build.geometry)
+    parsing = Parsing(replace(reading, sides=sides.within(reading.sides, build.spare_bytes / 2)), build.geometry)
+    return parse_opened(build, opened, parsing, training=training, holdout=holdout, earlier_inputs=earlier_inputs)
+
+
+def open_inputs(build: Build, files: Sequence[InputFile], reading: Reading) -> OpenedInputs:
+    bundles = list(_bundles(files, lambda file: file.bytes))
+    log_folders = [build.log_folders[identity] for identity in log_identities(files, reading)]
+    sizes = [sum(file.bytes for file in bundle) for bundle in bundles]
+    receipts = [f"{folder}/sources.json" for folder in log_folders]
+    opened = build.map("open", partial(sources.open_files, reading.schema), bundles, weights=sizes, receipts=receipts)
+    return OpenedInputs(
+        contents=dict(zip(files, itertools.chain.from_iterable(opened), strict=True)),
+        folders={file: folder for bundle, folder in zip(bundles, log_folders, strict=True) for file in bundle},
+    )
+
+
+def parse_opened(
+    build: Build,
+    opened: OpenedInputs,
+    parsing: Parsing,
+    *,
+    training: bool = False,
+    holdout: Fraction = Fraction(0),
+    earlier_inputs: Sequence[Input] = (),
+) -> ParsedLog:
+    schema = parsing.reading.schema
+    contents = dict(opened.contents)
+    folders = opened.folders
     try:
         firsts = [own.sources[0] for own in contents.values() if own.sources[0].in_tar]
         archives = _read_archives(build, parsing, firsts, folders, training)
@@ -97,7 +128,7 @@ def parse(
         jobs = list(_plan(parsing, chosen, folders))
         parsed = _parse_jobs(build, parsing, jobs, {k: v for archive in archives for k, v in archive.parsed.items()})
     finally:
-        for file in files:
+        for file in folders:
             file.check_unchanged()
     log = join_chunks(chosen, parsed, schema, holdout)
     return replace(log, inputs=(replace(log.inputs[0], names=tuple(names.items())), *log.inputs[1:]))
@@ -178,7 +209,7 @@ def _and_more(count: int) -> str:
 
 def _plan(parsing: Parsing, chosen: list[Source], folders: dict[InputFile, str]) -> Iterator[Job]:
     most_bytes = parsing.geometry.piece_bytes
-    most_lines = parsing.geometry.chunk_cells // len(parsing.reading.schema.columns)
+    most_lines = parsing.geometry.chunk_cells // parsing.reading.schema.width
     for (folder, in_tar), logs in itertools.groupby(chosen, lambda log: (folders[log.file], log.in_tar)):
         pieces = [piece for log in logs for piece in cut(log, piece_bytes=most_bytes, piece_lines=most_lines)]
         for bundle in zip(pieces) if in_tar else _bundles(pieces, lambda piece: piece.source.bytes):
@@ -213,6 +244,6 @@ def _parse_jobs(
         passages = [passage for chunk in done[earlier] for passage in chunk.passages]
         lines += sum(passage.lines for passage in passages if job.pieces[passage.piece].source == source)
     line = (source.form.lines if source.form else 0) + lines + bad.line
-    way_out = " To set such rows aside instead, add --on-bad-row skip." if bad.skippable else ""
+    way_out = " To set such rows aside instead, add --on-bad-row skip." if bad.skippable and not parsing.save else ""
     where = sources.place(line, bad.column, is_parquet=source.is_parquet)
     raise InputError(f"{source.name}, {where}: {bad.cause}.{way_out}")

@@ -12,6 +12,7 @@ from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.units import format_share
 from hotset.schemas import layout
 from hotset.schemas.errors import InputError
+from hotset.schemas.logs import LogColumn
 from hotset.schemas.manifest import Input
 
 _WARNING_SHARE = Fraction(1, 100)
@@ -23,13 +24,14 @@ _MANY_LINES = 100
 def screen(build: Build, log: ParsedLog, max_bad_share: Fraction | None) -> None:
     by_input = {name: list(own) for name, own in itertools.groupby(log.passages, lambda passage: passage.source)}
     _check_keys(build, log, by_input)
-    if log.labelled:
-        label = log.schema.columns[log.schema.slots("label")[0]].name
+    labels = [log.schema.columns[slot] for slot in log.schema.slots("label")] if log.labelled else []
+    for number, label in enumerate(labels):
         for name, passages in by_input.items():
-            if any(fault.column == label for passage in passages for fault in passage.faults):
-                _refuse_one_label(log, passages, name)
-        _refuse_one_label(log, log.passages, "the input")
-        _warn_of_a_constant_rule(build, log)
+            if any(fault.column == label.name for passage in passages for fault in passage.faults):
+                _refuse_one_label(log, number, passages, name)
+        if not number:  # a further label may be so rare that a short log has none
+            _refuse_one_label(log, number, log.passages, "the input")
+        _warn_of_a_constant_rule(build, log, number, label)
     if max_bad_share is not None and _bad_share(log.inputs) > max_bad_share:
         raise InputError(f"{_over_the_ceiling(log.inputs, max_bad_share)} {_commonest_cause(log, log.passages)}")
     if _bad_share(log.inputs) > _WARNING_SHARE:
@@ -75,9 +77,9 @@ def _check_keys(build: Build, log: ParsedLog, by_input: dict[str, list[Passage]]
         )
 
 
-def _refuse_one_label(log: ParsedLog, passages: Sequence[Passage], name: str) -> None:
+def _refuse_one_label(log: ParsedLog, label: int, passages: Sequence[Passage], name: str) -> None:
     samples = sum(passage.samples for passage in passages)
-    clicks = sum(passage.clicks for passage in passages)
+    clicks = sum(passage.clicks[label] for passage in passages)
     bad = sum(fault.lines for passage in passages for fault in passage.faults)
     if bad and samples and clicks in (0, samples):
         raise InputError(
@@ -86,11 +88,10 @@ def _refuse_one_label(log: ParsedLog, passages: Sequence[Passage], name: str) ->
         )
 
 
-def _warn_of_a_constant_rule(build: Build, log: ParsedLog) -> None:
+def _warn_of_a_constant_rule(build: Build, log: ParsedLog, number: int, label: LogColumn) -> None:
     """`kind = 'buy'` finds no fault with a log that spells it `Buy`."""
-    label = log.schema.columns[log.schema.slots("label")[0]]
     samples = sum(passage.samples for passage in log.passages)
-    clicks = sum(passage.clicks for passage in log.passages)
+    clicks = sum(passage.clicks[number] for passage in log.passages)
     if label.sql and samples > 1 and clicks in (0, samples):
         build.progress.warn(
             f"Warning: the sql of {label.name} gives all {samples:,} samples the label {int(clicks > 0)}. "

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from fractions import Fraction
 
+from hotset.pipeline.chunks.fitting import fit
 from hotset.pipeline.chunks.gauge import gauge
+from hotset.pipeline.chunks.joins import count_matches
 from hotset.pipeline.chunks.parsing import log_identities, parse
 from hotset.pipeline.chunks.rejected import write_rejected
 from hotset.pipeline.chunks.screen import screen, screen_finished
@@ -12,6 +14,7 @@ from hotset.pipeline.inputs import files, sidecars
 from hotset.pipeline.inputs.files import InputFile
 from hotset.pipeline.options import ApplyOptions, taking
 from hotset.pipeline.parse.form import Reading
+from hotset.pipeline.parse.sides import sides_of
 from hotset.pipeline.report.figures import coverage_of, hot_set_of
 from hotset.pipeline.report.write import write_report
 from hotset.pipeline.runtime.build import Build, start_build
@@ -23,7 +26,6 @@ from hotset.pipeline.shards.samples import ChunkSamples
 from hotset.pipeline.shards.write import write_shards
 from hotset.pipeline.vocab.extend import index
 from hotset.pipeline.vocab.remap import remap_frozen
-from hotset.pipeline.vocab.write import copy_vocabulary
 from hotset.schemas import layout
 from hotset.schemas.manifest import Manifest
 
@@ -40,16 +42,18 @@ def run_stages(
     log = parse(build, inputs, reading, training=inputs[0].part != "test", earlier_inputs=old.manifest.inputs)
     screen(build, log, max_bad_share)
     log = gauge(build, log)
+    log = count_matches(build, log, reading.sides, are_needed=False)
+    log = fit(build, log, old.manifest.columns)
 
     build.claim()
-    copy_vocabulary(build, vocabulary)
+    build.copy("copy", old.location, (*vocabulary.parts, *old.manifest.joins))
     write_rejected(build, log)
     known = index(build, vocabulary, settings.schema)
     samples = ChunkSamples(log, remap_frozen(build, log, known))
     rows = tally_rows(build, vocabulary, hot_set_of(old.coverage))
     shards, tallies = write_shards(build, samples, rows)
 
-    manifest = manifest_of(build, samples, rows, shards, settings)
+    manifest = manifest_of(build, samples, rows, shards, old.manifest.joins, settings)
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=(), loads=None)
     write_report(build.dataset, manifest, coverage, settings, old.coverage)
     return build.publish(manifest)
@@ -70,7 +74,11 @@ def apply(options: ApplyOptions) -> Manifest:
         on_bad_row=options.on_bad_row,
         pad_short_rows=options.pad_short_rows,
     )
-    reading = reading_of(settings, old)
+    reading = replace(
+        reading_of(settings, old),
+        sides=sides_of(settings.schema, old.location, old.manifest.joins),
+        side_stamps=tuple(part.checksum for part in old.manifest.joins),
+    )
     ceiling = options.bad_share_ceiling
     parts = {options.split: options.inputs}
     found, passed_over = files.find_files(settings.schema, Progress(shown=options.progress).each, **parts)

@@ -2,17 +2,21 @@
 
 import contextlib
 import functools
+import math
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from hotset.pipeline.chunks.bands import list_slots, single_slots
 from hotset.pipeline.parse import requests
-from hotset.pipeline.parse.batch import LineBatch
+from hotset.pipeline.parse.batch import LineBatch, line_cells
 from hotset.pipeline.parse.faults import FatalLine
+from hotset.pipeline.parse.features import finished_numbers, in_buckets, table_values
 from hotset.pipeline.parse.finishing import finish, read_arrays
 from hotset.pipeline.parse.form import Form, Reading
+from hotset.pipeline.parse.sides import sides_of, within
 from hotset.pipeline.parse.wanted import Wanted
 from hotset.pipeline.vocab.lookup import Lookup
 from hotset.pipeline.vocab.migration import check_migration
@@ -20,7 +24,7 @@ from hotset.pipeline.vocab.stored import Vocabulary
 from hotset.schemas import layout, records, shards, storage
 from hotset.schemas.errors import DatasetError, InputError
 from hotset.schemas.logs import TRANSFORMS, LogSchema
-from hotset.schemas.manifest import Manifest
+from hotset.schemas.manifest import Column, Manifest
 
 _CELLS_AT_ONCE = 1 << 20
 _HEAP_BYTES = 1 << 20
@@ -31,18 +35,18 @@ _LOADING_THREADS = 2
 class Encoder:
     """Made by `Encoder.load(dataset)`. It holds the vocabulary in memory, and any number of threads may share it."""
 
-    def __init__(self, schema: LogSchema, lookups: dict[str, Lookup], *, earlier_rules: bool) -> None:
-        self._wanted = Wanted(requests.for_serving(schema))
-        self._reading = Reading(schema=self._wanted.schema, earlier_rules=earlier_rules)
+    def __init__(self, reading: Reading, columns: Sequence[Column], lookups: dict[str, Lookup]) -> None:
+        self._wanted = Wanted(reading.schema)
+        self._reading = reading
         self._lookups = lookups
-        columns = schema.shard_columns(labelled=False)
-        self._result = shards.shard_schema([column for column in columns if column.role in ("dense", "id", "list")])
-        slots = {column.name: slot for slot, column in enumerate(self._wanted.schema.columns)}
-        self._slots = [slots[name] for name in self._result.names]
+        self._columns = {column.name: column for column in columns if column.role in ("dense", "id", "list")}
+        self._result = shards.shard_schema(list(self._columns.values()))
+        schema = reading.schema
+        self._id_slots = [*single_slots(schema), *list_slots(schema)]
 
     @classmethod
     def load(cls, dataset: storage.PathLike) -> "Encoder":
-        """It reads only the manifest and the vocabulary, so a service needs no copy of the shards."""
+        """It reads the manifest, the vocabulary and any side tables, so a service needs no copy of the shards."""
         location = storage.locate(dataset)
         manifest = Manifest.load(location)
         try:
@@ -56,7 +60,14 @@ class Encoder:
         with ThreadPoolExecutor(_LOADING_THREADS) as pool:
             lookups = list(pool.map(functools.partial(Lookup, vocabulary), schema.tables))
         by_table = {table.name: lookup for table, lookup in zip(schema.tables, lookups, strict=True)}
-        encoder = cls(schema, by_table, earlier_rules=vocabulary.is_earlier)
+        served = requests.for_serving(schema)
+        sides = within(sides_of(served, location, manifest.joins), math.inf)
+        for side in sides:
+            for number in range(len(side.parts)):
+                side.frame(number)
+        encoder = cls(
+            Reading(schema=served, earlier_rules=vocabulary.is_earlier, sides=sides), manifest.columns, by_table
+        )
         with contextlib.suppress(InputError):
             encoder.encode([{}])  # so that the first request does not wait for the kernels to load
         return encoder
@@ -68,8 +79,7 @@ class Encoder:
         label, and the schema's `where` leaves none out. A bad value is an `InputError` with its row and column.
         """
         arrays, count = requests.arrays_of(rows, self._wanted)
-        schema = self._wanted.schema
-        cells = min(count * max(len(schema.columns), 16), _CELLS_AT_ONCE)
+        cells = min(count * line_cells(self._reading), _CELLS_AT_ONCE)
         batch = LineBatch(self._reading, cells=cells + 1024, heap_bytes=_HEAP_BYTES)
         form = Form(slots=tuple(arrays))
         encoded = []
@@ -82,14 +92,21 @@ class Encoder:
                 batch.accept(pending, lambda places: pa.nulls(len(places)))
             except FatalLine as bad:
                 raise requests.bad_row(first + bad.line - 1, bad.column, bad.cause) from None
-            encoded.append(pa.record_batch([self._column(batch, slot) for slot in self._slots], schema=self._result))
+            features = [*self._dense(batch), *(self._ids(batch, slot) for slot in self._id_slots)]
+            encoded.append(pa.record_batch(features, schema=self._result))
         return pa.Table.from_batches(encoded, self._result)
 
-    def _column(self, batch: LineBatch, slot: int) -> pa.Array:
+    def _dense(self, batch: LineBatch) -> Iterator[pa.Array]:
+        for slot, column in zip(batch.schema.slots("dense"), batch.schema.dense, strict=True):
+            keys = batch.dense_keys(slot)
+            numbers = TRANSFORMS[str(column.transform)](batch.numbers(keys.ravel())).reshape(keys.shape)
+            for name, own in zip(column.dense_names, numbers, strict=True):
+                yield shards.as_arrow(finished_numbers(own, self._columns[name]))
+
+    def _ids(self, batch: LineBatch, slot: int) -> pa.Array:
         column = batch.schema.columns[slot]
-        if column.role == "dense":
-            numbers = batch.numbers(batch.raw(slot))
-            transformed = np.where(np.isnan(numbers), 0, TRANSFORMS[str(column.transform)](numbers))
-            return shards.as_arrow(transformed.astype(np.float32))
-        ids = self._lookups[column.table_name].ids_of(batch.raw(slot))
+        raw = table_values(batch, slot)
+        if column.buckets:
+            raw = in_buckets(raw, self._columns[column.name].edges or ())
+        ids = self._lookups[column.table_name].ids_of(raw)
         return shards.as_lists(ids, batch.lengths(slot)) if column.is_list else shards.as_arrow(ids)

@@ -29,6 +29,11 @@ def export(options: ExportOptions) -> list[str]:
     source = Source(storage.locate(dataset), Manifest.load(dataset))
     if not source.manifest.labelled:
         raise DatasetError(f"{dataset} has no labels, and the {format} format needs them.")
+    if further := source.manifest.label_columns[1:]:
+        raise DatasetError(
+            f"{dataset} has the further label {further[0]}, and the {format} export holds one. Feed the trainer from "
+            'the shards instead, or preprocess with that column\'s role as "ignore".'
+        )
     if lists := source.manifest.list_columns:
         raise DatasetError(
             f"{dataset} has the list column {lists[0]}, and the {format} export holds one id in a column. Feed the "

@@ -14,7 +14,7 @@ from hotset.pipeline.vocab.migration import check_migration
 from hotset.pipeline.vocab.stored import Vocabulary
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, SettingsError
-from hotset.schemas.logs import LogColumn, LogSchema
+from hotset.schemas.logs import KEY_OF_FIELD, LogColumn, LogSchema
 from hotset.schemas.manifest import Manifest
 
 _DIFFERENCES_SHOWN = 4
@@ -78,6 +78,9 @@ def check_same_schema(schema: LogSchema, old: FinishedDataset) -> None:
 
 def _differences(new: LogSchema, old: LogSchema) -> Iterator[str]:
     yield from _different_keys(new, old, "")
+    new_joins, old_joins = ([(join.name, join.on) for join in schema.joins] for schema in (new, old))
+    if new_joins != old_joins:  # where a side table lies, and how it is written, may change from week to week
+        yield f"its joins are {', '.join(f'{name} on {key}' for name, key in old_joins) or 'none'}"
     new_columns = {column.name: column for column in new.columns}
     old_columns = {column.name: column for column in old.columns}
     for name in new_columns | old_columns:
@@ -91,8 +94,9 @@ def _differences(new: LogSchema, old: LogSchema) -> Iterator[str]:
 
 def _different_keys(new: LogSchema | LogColumn, old: LogSchema | LogColumn, owner: str) -> Iterator[str]:
     for field in fields(new):
-        if field.name != "columns" and getattr(new, field.name) != getattr(old, field.name):
-            yield f"`{field.name}`{owner} is {getattr(old, field.name)!r} there, not {getattr(new, field.name)!r}"
+        if field.name not in ("columns", "joins") and getattr(new, field.name) != getattr(old, field.name):
+            key = KEY_OF_FIELD.get(field.name, field.name)
+            yield f"`{key}`{owner} is {getattr(old, field.name)!r} there, not {getattr(new, field.name)!r}"
 
 
 def stored_settings(manifest: Manifest, dataset: str) -> DatasetSettings:

@@ -1,9 +1,12 @@
 """`hotset preprocess`: raw logs to a dataset."""
 
+from dataclasses import replace
 from fractions import Fraction
 
+from hotset.pipeline.chunks.fitting import fit
 from hotset.pipeline.chunks.gauge import gauge
 from hotset.pipeline.chunks.holdout import hold_out
+from hotset.pipeline.chunks.joins import SideInput, count_matches, find_sides, prepare_sides, without_sides
 from hotset.pipeline.chunks.parsing import log_identities, parse
 from hotset.pipeline.chunks.rejected import write_rejected
 from hotset.pipeline.chunks.screen import screen, screen_finished
@@ -47,17 +50,21 @@ from hotset.schemas.storage import Paths
 def run_stages(
     build: Build,
     inputs: list[InputFile],
+    side_inputs: list[SideInput],
     reading: Reading,
     old: FinishedDataset | None,
     policy: Policy,
     settings: DatasetSettings,
     max_bad_share: Fraction | None,
 ) -> Manifest:
+    reading = replace(reading, sides=prepare_sides(build, side_inputs))
     tail = Fraction(0 if settings.is_scattered else settings.holdout)
     log = parse(build, inputs, reading, training=True, holdout=tail, earlier_inputs=old.manifest.inputs if old else ())
     screen(build, log, max_bad_share)
     log = gauge(build, log)
     log = hold_out(build, log, settings)
+    log = count_matches(build, log, reading.sides, are_needed=True)
+    log = fit(build, log, old.manifest.columns if old else None)
 
     known = index(build, old.vocabulary, settings.schema) if old else None
     histograms = count(build, log, settings.min_count, known)
@@ -70,12 +77,14 @@ def run_stages(
 
     build.claim()
     write_rejected(build, log)
+    joins = tuple(part for side in reading.sides for part in side.parts)
+    build.copy("copy joins", build.scratch, joins)
     vocabulary = write_vocabulary(build, ranking)
     hot_set = choose(build, vocabulary, samples, policy, settings)
     rows = tally_rows(build, vocabulary, hot_set)
     shards, tallies = write_shards(build, samples, rows)
 
-    manifest = manifest_of(build, samples, rows, shards, settings)
+    manifest = manifest_of(build, samples, rows, shards, joins, settings)
     curve = frequency_curve_of(rows, scores.samples_by_level, settings) if scores else ()
     loads = scores.loads if scores else None
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, log, frequency_curve=curve, loads=loads)
@@ -114,9 +123,14 @@ def preprocess(options: PreprocessOptions) -> Manifest:
     policy = policies.named(options.selection)
     ceiling = options.bad_share_ceiling
     parts = {"train": options.inputs, "holdout": held_out, "validation": options.validation, "test": options.test}
-    found, passed_over = files.find_files(settings.schema, Progress(shown=options.progress).each, **parts)
-    facts = ["preprocess", settings, [(file.part, file.stamp) for file in found]]
-    reads = [file.location for file in found]
+    follow = Progress(shown=options.progress).each
+    found, passed_over = files.find_files(settings.schema, follow, **parts)
+    sides = find_sides(settings.schema, follow)
+    found = without_sides(found, sides)
+    side_files = [file for side in sides for file in side.files]
+    reading = replace(reading, side_stamps=tuple(file.stamp for file in side_files))
+    facts = ["preprocess", settings, [(file.part, file.stamp) for file in found], *reading.side_stamps]
+    reads = [file.location for file in (*found, *side_files)]
     if old:
         facts.append(old.manifest.id_space)
         reads.append(f"{old.location}/{layout.MANIFEST}")
@@ -125,14 +139,14 @@ def preprocess(options: PreprocessOptions) -> Manifest:
         options,
         identity=identity_of(*facts),
         settings=settings,
-        log_identities=log_identities(found, reading),
+        log_identities=[*log_identities(found, reading), *(each for side in sides for each in side.identities)],
         reads=reads,
     ) as build:
         if passed_over:
             build.progress.note(sidecars.sentence(passed_over))
         if build.finished:
             screen_finished(build, ceiling)
-        manifest = build.finished or run_stages(build, found, reading, old, policy, settings, ceiling)
+        manifest = build.finished or run_stages(build, found, sides, reading, old, policy, settings, ceiling)
         announce_warnings(build, manifest, settings)
         return manifest
 

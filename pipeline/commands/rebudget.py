@@ -15,7 +15,6 @@ from hotset.pipeline.shards.row_tally import tally_rows
 from hotset.pipeline.shards.samples import ShardSamples
 from hotset.pipeline.shards.write import write_shards
 from hotset.pipeline.vocab import policies
-from hotset.pipeline.vocab.write import copy_vocabulary
 from hotset.schemas import layout
 from hotset.schemas.errors import SettingsError
 from hotset.schemas.manifest import Manifest
@@ -24,18 +23,18 @@ from hotset.schemas.manifest import Manifest
 def run_stages(build: Build, old: FinishedDataset, settings: DatasetSettings) -> Manifest:
     vocabulary = old.vocabulary
     samples = ShardSamples(old.location, old.manifest)
-    size = sum(file.bytes for file in (*old.manifest.shards, *old.manifest.vocabulary))
+    size = sum(file.bytes for file in old.manifest.files)
     build.size_up(cells=0, scratch_bytes=0, dataset_bytes=size)
 
     build.claim()
-    copy_vocabulary(build, vocabulary)
+    build.copy("copy", old.location, (*vocabulary.parts, *old.manifest.joins))
     if old.coverage.rejected_rows:
         copy_rejected(build, old.location)
     hot_set = choose(build, vocabulary, samples, policies.named(settings.selection), settings)
     rows = tally_rows(build, vocabulary, hot_set)
     shards, tallies = write_shards(build, samples, rows)
 
-    manifest = manifest_of(build, samples, rows, shards, settings)
+    manifest = manifest_of(build, samples, rows, shards, old.manifest.joins, settings)
     curve = tuple(replace(point, bytes=point.rows * settings.row_bytes) for point in old.coverage.frequency_curve)
     coverage = coverage_of(build.dataset, samples, rows, tallies, settings, old.coverage, curve, old.coverage.loads)
     write_report(build.dataset, manifest, coverage, settings)

@@ -11,6 +11,7 @@ from hotset.pipeline.runtime.runner import Runner
 from hotset.pipeline.shards.row_tally import tally_rows
 from hotset.pipeline.shards.samples import counted_split
 from hotset.pipeline.tools.verify.audit import Audit
+from hotset.pipeline.tools.verify.joins import check_joins
 from hotset.pipeline.tools.verify.listing import check_listing
 from hotset.pipeline.tools.verify.loads import recompute_loads
 from hotset.pipeline.tools.verify.shards import check_shards
@@ -35,6 +36,7 @@ def _run_checks(audit: Audit) -> None:
     settings = stored_settings(audit.manifest, audit.dataset)
     listed = set(settings.features) <= set(audit.manifest.requires)
     audit.expect(listed, layout.MANIFEST, "`requires` lacks a feature that the dataset uses")
+    check_joins(audit, settings.schema)
     report = audit.attempt(Coverage.load, audit.dataset)
     if not check_vocabulary(audit) or not report:
         check_shards(audit, None)

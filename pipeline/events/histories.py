@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from hotset.pipeline.events.frames import cut_evenly, random_keys, row_bytes
 from hotset.pipeline.events.negatives import Negatives
 from hotset.pipeline.events.settings import SequenceSettings
 from hotset.pipeline.events.timelines import Timelines, Users
 from hotset.pipeline.runtime import tasks
 from hotset.pipeline.runtime.build import Build
+from hotset.pipeline.runtime.frames import cut_evenly, random_keys, row_bytes
 from hotset.schemas import layout, storage
 from hotset.schemas.shards import DATA_PAGE_VERSION, as_arrow
 

@@ -13,11 +13,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.events.frames import Frame, cut_evenly, gather_frame, random_keys, row_bytes, size_of
 from hotset.pipeline.events.holdout import NO_SPLIT, Holdout
 from hotset.pipeline.events.timelines import Users
 from hotset.pipeline.jit import kernel
 from hotset.pipeline.runtime.build import Build
+from hotset.pipeline.runtime.frames import Frame, cut_evenly, gather_frame, random_keys, row_bytes, size_of
 from hotset.pipeline.runtime.spill import Spills
 from hotset.schemas import layout
 
@@ -41,9 +41,8 @@ class Negatives:
 
     def of(self, split: str, partition: int) -> pl.DataFrame:
         """The item's columns, and in `row` the place of the true target in the partition's timelines."""
-        return gather_frame(self.spills, self.decks[split], range(partition, partition + 1), self.types).sort(
-            layout.ROW
-        )
+        locations = map(self.spills.location, self.decks[split])
+        return gather_frame(locations, range(partition, partition + 1), self.types).sort(layout.ROW)
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ def _deal(shuffle: _Shuffle, decks: list[range], index: int) -> int:
     """Returns how many of the deck's samples get a negative."""
     partitions = len(shuffle.users.partitions)
     types = pl.Schema({_KEY: pl.UInt64(), _PARTITION: pl.Int64()} | shuffle.types)
-    deck = gather_frame(shuffle.drawn, range(partitions), decks[index], types).sort(_KEY)
+    deck = gather_frame(map(shuffle.drawn.location, range(partitions)), decks[index], types).sort(_KEY)
     items = deck[shuffle.users.settings.item].rank("dense").fill_null(0).cast(pl.Int64).to_numpy()
 
     # An item that is more than half of a deck has too few others to be paired with.

@@ -57,8 +57,9 @@ class SequenceSettings:
 
     @property
     def reading_schema(self) -> LogSchema:
-        """The events' schema as it is parsed. Dense columns are kept, so that they stay raw until `preprocess`."""
+        """The events' schema as it is parsed. Transforms and hashes are left to `preprocess`."""
         columns = [replace(c, role="keep", transform=None) if c.role == "dense" else c for c in self.schema.columns]
+        columns = [replace(column, hash=None) for column in columns]
         needed = (self.user, self.time)
         return replace(self.schema, columns=tuple(replace(c, required=c.required or c.name in needed) for c in columns))
 
@@ -106,6 +107,11 @@ def _refuse_uncarried(column: LogColumn) -> None:
         cause = "is a label, and a sample's label is whether its target came next"
     elif column.is_list:
         cause = "is a list, and a history cannot hold lists"
+    elif column.buckets or column.join:
+        raise SettingsError(
+            f"The column {column.name} of the events has `{'buckets' if column.buckets else 'from'}`, which is for "
+            "`hotset preprocess`. Add that to the schema of the samples instead."
+        )
     else:
         return
     raise SettingsError(f'The column {column.name} of the events {cause}. To leave it out, give it the role "ignore".')
@@ -113,4 +119,5 @@ def _refuse_uncarried(column: LogColumn) -> None:
 
 def _as_written(column: LogColumn) -> LogColumn:
     """Without what tells how the events' log spells or computes it."""
-    return LogColumn(column.name, column.role, column.type, column.transform, column.digits, table=column.table)
+    kept = ("name", "role", "type", "transform", "digits", "table", "hash")
+    return LogColumn(**{field: getattr(column, field) for field in kept})

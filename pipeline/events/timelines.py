@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.chunks.chunk import ParsedLog
 from hotset.pipeline.chunks.excerpts import raw_table
-from hotset.pipeline.events.frames import Frame, as_values, cut_evenly, gather_frame, row_bytes, size_of
 from hotset.pipeline.events.settings import SequenceSettings
 from hotset.pipeline.runtime.build import Build
+from hotset.pipeline.runtime.frames import Frame, as_values, cut_evenly, gather_frame, row_bytes, size_of
 from hotset.pipeline.runtime.spill import Spills
 from hotset.schemas import layout
 
@@ -55,7 +55,8 @@ class Users:
 
     def timelines(self, partition: int) -> Timelines:
         user, time = self.settings.user, self.settings.time
-        events = gather_frame(self.spills, range(self.chunks), self.partitions[partition], self.settings.event_types)
+        locations = map(self.spills.location, range(self.chunks))
+        events = gather_frame(locations, self.partitions[partition], self.settings.event_types)
         events = events.sort(user, time, layout.ROW)
         times = as_values(events[time])
         times = values.sortable_bits(times) if times.dtype == np.float64 else times

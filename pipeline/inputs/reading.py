@@ -18,6 +18,8 @@ from hotset.schemas import storage
 BLOCK_BYTES = 2 << 20
 _JSON_BLOCKS = 4
 """JSON's lines are long, and each column of a block costs a few calls."""
+_JOINED_BLOCKS = 8
+"""Each block goes through the parts of the side tables."""
 _BEYOND_A_PIECE = 1 << 16
 
 
@@ -72,6 +74,8 @@ def read_piece(piece: Piece, batch: LineBatch, content: containers.Stream | None
     form = source.form
     assert form
     size = BLOCK_BYTES * (1 if form.dialect else _JSON_BLOCKS)
+    if batch.reading.sides:
+        size = BLOCK_BYTES * _JOINED_BLOCKS
     if source.is_parquet:
         with containers.blaming(source.name):
             yield from read_parquet(source.name, form, range(piece.start, piece.stop or 0), batch)

@@ -87,7 +87,7 @@ def may_be_log(name: str, stream: containers.Stream, schema: LogSchema | None) -
     lines = [line for line in text.splitlines() if line.strip()][:40]
     marks = [schema.delimiter] if schema and schema.delimiter else "\t,;|\x01"
     counts = [[line.count(mark) for line in lines] for mark in marks]
-    least = max(sum(not c.sql for c in (*schema.dense, *schema.categorical)) - 1, 1) if schema else 1
+    least = max(sum(c.is_field for c in (*schema.dense, *schema.categorical)) - 1, 1) if schema else 1
     is_wide = any(2 * sum(count >= least for count in own) >= len(own) > 0 for own in counts)
     is_even = any(len(own) > 2 and min(own) == max(own) > 0 for own in counts)
     return is_wide or is_even or text.startswith("{"), stream

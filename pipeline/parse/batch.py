@@ -14,6 +14,7 @@ from hotset.pipeline.parse.faults import BadLine, FatalLine, Indices
 from hotset.pipeline.parse.form import MAX_LINE_BYTES, Reading
 from hotset.pipeline.parse.pending import Lists, Pending
 from hotset.schemas.logs import LogColumn
+from hotset.schemas.shards import as_arrow
 
 TextsOf = Callable[[Indices], pa.Array]
 """Gives some pending lines as the log has them, by their places, as large binary."""
@@ -58,7 +59,7 @@ class Passage:
     """The lines that a chunk has of one piece of its job, up to `cursor`. The last three fields are set later.
 
     `numbered_lines` are samples, rejected lines and `filtered` ones, and `lines` counts blank ones too. `clicks` counts
-    the labels of 1. Of JSON Lines, `absent` has the slots of the columns whose key no line has.
+    each label's 1s. Of JSON Lines, `absent` has the slots of the columns whose key no line has.
     """
 
     piece: int
@@ -66,7 +67,7 @@ class Passage:
     lines: int
     numbered_lines: int
     samples: int
-    clicks: int
+    clicks: tuple[int, ...]
     faults: tuple[Fault, ...]
     filtered: int
     absent: tuple[int, ...]
@@ -76,8 +77,13 @@ class Passage:
     first_row: int = 0
 
 
+def line_cells(reading: Reading) -> int:
+    """The memory that a line takes, in keys. A joined row is copied a few times on its way."""
+    return max(reading.schema.width + sum(side.row_bytes // 4 for side in reading.sides), 16)
+
+
 class LineBatch:
-    """`keys` has a slot for each column of the schema, one for fields that are passed over, and a spare label.
+    """`keys` has a slot for each column of the schema, one for fields that are passed over, and one for each join.
 
     `lines`, `faults`, `absent` and `lookalikes` are of the passage under way. `cut_lists` counts by slot those longer
     than allowed.
@@ -88,10 +94,10 @@ class LineBatch:
         self.schema = schema = reading.schema
         self.heap_bytes = heap_bytes
         # Slots that are a power of two apart would all compete for the same cache lines.
-        self.capacity = max(cells // max(len(schema.columns), 16) // 16, 1) * 16 + 8
-        self.keys = np.empty((len(schema.columns) + 2, self.capacity), np.uint64)
+        self.capacity = max(cells // line_cells(reading) // 16, 1) * 16 + 8
+        self.keys = np.empty((len(schema.columns) + 1 + len(schema.joins), self.capacity), np.uint64)
         self.heap = np.empty(0, np.uint8)
-        self.label_slot = next(iter(schema.slots("label")), len(schema.columns) + 1)
+        self.label_slots = schema.slots("label")
         self.piece = 0
         self.cursor = 0
         """How much of the job's `piece` has been consumed: bytes of text, or lines of Parquet."""
@@ -117,7 +123,7 @@ class LineBatch:
             lines=self.lines,
             numbered_lines=samples + sum(fault.lines for fault in self.faults.values()) + self._filtered,
             samples=samples,
-            clicks=int(np.count_nonzero(self.keys[self.label_slot, self._earlier_samples : self.samples])),
+            clicks=tuple(np.count_nonzero(self.labels(self._earlier_samples), axis=1).tolist()),
             faults=tuple(self.faults.values()),
             filtered=self._filtered,
             absent=tuple(sorted(self.absent or ())),
@@ -176,10 +182,11 @@ class LineBatch:
         self.lines += int(pending.lines_before[-1])
         self._filtered += numbered - len(bad) - len(places)
         for slot, lists in pending.lists.items():
-            max_length = self.schema.columns[slot].max_length or 0
-            self.cut_lists[slot] += int(np.count_nonzero(lists.lengths > max_length))
-            self._lists[slot].append(lists.last(max_length))
-            self._entries += len(self._lists[slot][-1].keys)
+            if max_length := self.schema.columns[slot].max_length:
+                self.cut_lists[slot] += int(np.count_nonzero(lists.lengths > max_length))
+                lists = lists.last(max_length)
+                self._entries += len(lists.keys)
+            self._lists[slot].append(lists)
 
     def _reject(self, pending: Pending, bad: Indices, rows: NDArray[np.int64], texts_of: TextsOf) -> None:
         lines = self.lines + pending.lines_before[bad] + 1
@@ -208,18 +215,43 @@ class LineBatch:
     def raw(self, slot: int) -> values.Values:
         """A column's keys or texts: one for each sample, or for each entry of its lists."""
         column = self.schema.columns[slot]
-        keys = self.keys[slot, : self.samples]
-        if column.is_list:
-            keys = np.concatenate([keys[:0], *(lists.keys for lists in self._lists[slot])])
+        keys = self._entry_keys(slot) if column.is_list else self.keys[slot, : self.samples]
         return self.texts(keys) if column.type == "string" else keys
+
+    def _entry_keys(self, slot: int) -> NDArray[np.uint64]:
+        return np.concatenate([np.empty(0, np.uint64), *(lists.keys for lists in self._lists[slot])])
+
+    def dense_keys(self, slot: int) -> NDArray[np.uint64]:
+        """[a dense column's numbers, samples]. A vector that is missing has only missing ones."""
+        size = self.schema.columns[slot].size
+        if size is None:
+            return self.keys[slot : slot + 1, : self.samples]
+        keys = np.full((size, self.samples), kernels.MISSING)
+        keys.T[self.lengths(slot) > 0] = self._entry_keys(slot).reshape(-1, size)
+        return keys
 
     def lengths(self, slot: int) -> NDArray[np.int32]:
         """Of each sample's list."""
         return np.concatenate([np.empty(0, np.int32), *(lists.lengths for lists in self._lists[slot])])
 
     def typed(self, slot: int) -> pa.Array:
-        """A single-valued column's values, with nulls."""
-        return self.values_of(self.keys[slot, : self.samples], self.schema.columns[slot])
+        """A column's values, with nulls."""
+        column = self.schema.columns[slot]
+        if column.is_list:
+            return self.lists_of(Lists(self._entry_keys(slot), self.lengths(slot)), column)
+        return self.values_of(self.keys[slot, : self.samples], column)
+
+    def lists_of(self, lists: Lists, column: LogColumn) -> pa.Array:
+        offsets = as_arrow(np.append(0, np.cumsum(lists.lengths)))
+        return pa.LargeListArray.from_arrays(offsets, self.values_of(lists.keys, column))
+
+    def labels(self, start: int = 0) -> NDArray[np.bool_]:
+        """[labels, samples]"""
+        return np.not_equal(self.keys[self.label_slots, start : self.samples], 0)
+
+    def matches(self) -> NDArray[np.bool_]:
+        """[joins, samples]: whether the side table has the sample's key."""
+        return np.not_equal(self.keys[len(self.schema.columns) + 1 :, : self.samples], 0)
 
     def weights(self) -> NDArray[np.float32]:
         weights = self.numbers(self.keys[self.schema.slots("weight")[0], : self.samples])

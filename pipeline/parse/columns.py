@@ -32,7 +32,7 @@ def check_type(kind: pa.DataType, column: LogColumn) -> None:
     elif column.is_list and not pa.types.is_null(kind) and not is_text(kind):
         raise ValueError(f"has {kind} {where}, where the schema expects lists, or text with a `separator`")
     if pa.types.is_nested(kind) and column.is_read:
-        hint = ". To read a list, give it a `max_length`" if is_list(kind) and column.role == "categorical" else ""
+        hint = fields.list_hint(column) if is_list(kind) else ""
         raise ValueError(f"has {kind} {where}, and hotset reads one value from each column{hint}")
     if column.type == "timestamp" and (pa.types.is_time(kind) or pa.types.is_duration(kind)):
         raise ValueError(f"has {kind} {where}, where the schema expects times, Unix times or strings")

@@ -36,6 +36,12 @@ def bad_field(cell: str, fault: str, column: LogColumn) -> BadLine:
     return BadLine(f"{cell[:40]!r} {fault}", column.name, fault)
 
 
+def list_hint(column: LogColumn) -> str:
+    """For a column of single values that has met a list."""
+    hints = {"categorical": ". To read a list, give it a `max_length`", "dense": ". To read a vector, give it a `size`"}
+    return hints.get(column.role, "")
+
+
 def stays_text(column: LogColumn) -> bool:
     """Strings do. So do lists and times, until many of them are read at once."""
     return column.is_list or column.type in ("string", "timestamp")

@@ -1,12 +1,13 @@
 """From pending lines to samples: what is done to the lines of any log, once a parser has given each field a key.
 
-Lists and times are read from their text, the filter and the rules are run, and weights are checked. A line that fails
-on the way is bad like any other.
+Lists and times are read from their text, side tables are joined, the filter and the rules are run, and weights are
+checked. A line that fails on the way is bad like any other.
 """
 
 import contextlib
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -42,8 +43,8 @@ def finish(batch: LineBatch, pending: Pending, form: Form) -> None:
     pending.prune()
     constants = {constant.slot: constant.value for constant in form.constants if constant.slot not in form.slots}
     present = {slot for slot in (*form.slots, *constants) if slot >= 0}
-    if batch.label_slot not in present:
-        pending.keys[batch.label_slot] = 0
+    for slot in set(batch.label_slots) - present:
+        pending.keys[slot] = 0
     if not batch.schema.features and not constants:
         return
 
@@ -57,7 +58,9 @@ def finish(batch: LineBatch, pending: Pending, form: Form) -> None:
     _leave_out(batch, pending, (slot for slot in range(len(columns)) if slot not in present))
     _mark_missing(batch, pending, present)
     pending.prune()
+    present |= _join(batch, pending, present)
     present |= _run_rules(batch, pending, present)
+    _check_sizes(batch, pending)
     _check_weights(batch, pending)
     _check_required(batch, pending, present)
     pending.prune()
@@ -70,6 +73,24 @@ def _read_text(batch: LineBatch, pending: Pending, slot: int) -> None:
         pending.lists[slot] = lists
     else:
         read_arrays(batch, pending, {slot: batch.texts(pending.keys[slot])})
+
+
+def _join(batch: LineBatch, pending: Pending, present: set[int]) -> set[int]:
+    """Returns the slots that were joined. A join is left out where the log lacks its key, as it may for a label."""
+    schema = batch.schema
+    joined = set()
+    for number, (join, side) in enumerate(zip(schema.joins, batch.reading.sides, strict=True)):
+        slot = schema.key_slot(join)
+        key = schema.columns[slot]
+        keys = np.ascontiguousarray(pending.keys[slot])
+        rows, is_there = side.look_up(batch.texts(keys) if key.type == "string" else keys, key)
+        pending.keys[len(schema.columns) + 1 + number] = is_there
+        if slot in present:
+            slots = schema.joined_slots(join)
+            read_arrays(batch, pending, {own: from_polars(rows[schema.columns[own].name]) for own in slots})
+            joined.update(slots)
+    pending.prune()
+    return joined
 
 
 def _run_rules(batch: LineBatch, pending: Pending, present: set[int]) -> set[int]:
@@ -102,9 +123,7 @@ def _inputs(batch: LineBatch, pending: Pending, rules: Iterable[Rule]) -> dict[s
     for slot in {slot for rule in rules for slot in rule.inputs}:
         column = batch.schema.columns[slot]
         if column.is_list:
-            lists = pending.lists[slot]
-            offsets = as_arrow(np.append(0, np.cumsum(lists.lengths)))
-            array = pa.LargeListArray.from_arrays(offsets, batch.values_of(lists.keys, column))
+            array = batch.lists_of(pending.lists[slot], column)
         else:
             array = batch.values_of(_without_empty(pending.keys[slot], column), column)
         inputs[column.name] = pl.Series(array.view(pa.timestamp("us")) if column.type == "timestamp" else array)
@@ -137,7 +156,7 @@ def _leave_out(batch: LineBatch, pending: Pending, slots: Iterable[int]) -> None
     for slot in slots:
         if batch.schema.columns[slot].is_list:
             pending.lists[slot] = Lists(np.empty(0, np.uint64), np.zeros(len(pending.places), np.int32))
-        elif slot != batch.label_slot:
+        elif slot not in batch.label_slots:
             pending.keys[slot] = kernels.MISSING
 
 
@@ -156,6 +175,20 @@ def _mark_missing(batch: LineBatch, pending: Pending, slots: Iterable[int]) -> N
         for spelling in column.missing:
             with contextlib.suppress(ValueError):
                 keys[keys == batch.key_of(fields.read_value(spelling, single), single)] = kernels.MISSING
+
+
+def _check_sizes(batch: LineBatch, pending: Pending) -> None:
+    """An empty vector is a missing one."""
+    for slot, lists in pending.lists.items():
+        column = batch.schema.columns[slot]
+        if column.size:
+            is_bad = (lists.lengths != column.size) & (lists.lengths > 0)
+            pending.faults.add_each(pending.places[is_bad], lists.lengths[is_bad], partial(_wrong_size, column))
+
+
+def _wrong_size(column: LogColumn, found: int) -> BadLine:
+    cause = f"its vector has {found:,} number{'s' * (found != 1)}, and the schema's `size` is {column.size:,}"
+    return BadLine(cause, column.name, "its vector has another size than the schema's")
 
 
 def _check_weights(batch: LineBatch, pending: Pending) -> None:

@@ -1,7 +1,8 @@
 """What a parser must know: how a log is written, and what to do with its bad lines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from hotset.pipeline.parse.sides import SideTable
 from hotset.schemas.logs import LogSchema
 
 MAX_LINE_BYTES = 1 << 20
@@ -16,12 +17,17 @@ DRAFT_ONE = ", which `hotset schema INPUT` can draft"
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """With `earlier_rules`, a feature's rule must give what it gave when an earlier version made the vocabulary."""
+    """With `earlier_rules`, a feature's rule must give what it gave when an earlier version made the vocabulary.
+
+    `sides` are the tables of the schema's joins, once they are ready, and `side_stamps` change with their content.
+    """
 
     schema: LogSchema
     skip_bad_lines: bool = False
     pad_short_rows: bool = False
     earlier_rules: bool = False
+    side_stamps: tuple[str, ...] = ()
+    sides: tuple[SideTable, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)

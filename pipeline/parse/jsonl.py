@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
+from hotset.pipeline.parse import fields, kernels
 from hotset.pipeline.parse import json_scanner as scanner
-from hotset.pipeline.parse import kernels
 from hotset.pipeline.parse.arrow import flags
 from hotset.pipeline.parse.batch import LineBatch, Lookalike
 from hotset.pipeline.parse.columns import as_texts, inexact_floats
@@ -155,5 +155,5 @@ def _bad_line(state: int) -> BadLine:
 def _misfit(kind: int, column: LogColumn) -> BadLine:
     if column.is_list:
         return BadLine("its value is no list of single values", column.name)
-    hint = ". To read a list, give it a `max_length`" if kind == scanner.ARRAY and column.role == "categorical" else ""
+    hint = fields.list_hint(column) if kind == scanner.ARRAY else ""
     return BadLine(f"its value is an array or an object, and hotset reads one value from it{hint}", column.name)

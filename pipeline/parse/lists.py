@@ -54,7 +54,7 @@ def read_lists(batch: LineBatch, array: pa.Array, column: LogColumn) -> tuple[Li
 
 
 def entry_of(column: LogColumn) -> LogColumn:
-    return dataclasses.replace(column, max_length=None, separator=None)
+    return dataclasses.replace(column, max_length=None, size=None, separator=None)
 
 
 def split_texts(batch: LineBatch, array: pa.Array, column: LogColumn) -> tuple[pa.Array, Faults]:

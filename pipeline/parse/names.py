@@ -43,7 +43,7 @@ def _index_by_numbers(schema: LogSchema) -> "_Index":
 
 
 def _known_names(schema: LogSchema) -> list[tuple[int, str]]:
-    return [(slot, name) for slot, c in enumerate(schema.columns) if not c.sql for name in (c.name, *c.aliases)]
+    return [(slot, name) for slot, c in enumerate(schema.columns) if c.is_field for name in (c.name, *c.aliases)]
 
 
 class _Index:

@@ -19,16 +19,19 @@ from hotset.pipeline.parse.columns import as_texts, check_type, inexact_floats
 from hotset.pipeline.parse.form import Reading, some
 from hotset.pipeline.parse.lists import LIST_OF_TEXTS, split_texts
 from hotset.pipeline.parse.names import resembled, slots_by_name
-from hotset.pipeline.parse.rules import rules_of
 from hotset.pipeline.parse.wanted import Wanted
 from hotset.schemas.errors import InputError
 from hotset.schemas.logs import LogColumn, LogSchema
 
+_ANY_TABLE = LogColumn("any", "categorical", "string")
+
 
 def for_serving(schema: LogSchema) -> LogSchema:
-    """Only the features, and the columns that their rules read. Any other may be absent, or hold anything."""
-    needed = {*schema.slots("dense"), *schema.slots("categorical"), *rules_of(schema).feature_inputs}
-    return dataclasses.replace(schema, columns=tuple(schema.columns[slot] for slot in sorted(needed)), where=None)
+    """Only the features, and the columns that their rules and joins read. Any other may be absent, or hold anything."""
+    wanted = Wanted(schema)
+    columns = tuple(schema.columns[slot] for slot in sorted(wanted.feature_slots | wanted.feature_sources))
+    joins = tuple(join for join in schema.joins if any(column.join == join.name for column in columns))
+    return dataclasses.replace(schema, columns=columns, joins=joins, where=None)
 
 
 def arrays_of(rows: Any, wanted: Wanted) -> tuple[dict[int, pa.Array], int]:
@@ -120,7 +123,7 @@ def _entries(value: Any, column: LogColumn) -> list[bytes | None] | None:
         return None
     if not isinstance(value, str | bytes):
         raise ValueError("is not a list")
-    batch = LineBatch(Reading(schema=LogSchema((column,))), cells=1, heap_bytes=len(text))
+    batch = LineBatch(Reading(schema=LogSchema((_ANY_TABLE,))), cells=1, heap_bytes=len(text))
     lists, faults = split_texts(batch, pa.array([text]), column)
     if faults:
         raise ValueError(faults.causes[0].kind)

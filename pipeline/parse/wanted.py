@@ -1,6 +1,7 @@
-"""What one file must hold: the schema's columns, less those that are computed or that its folders give."""
+"""What one file must hold: the schema's columns, less those that are computed, joined, or that its folders give."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hotset.pipeline.parse.form import Constant
@@ -24,7 +25,7 @@ class Wanted:
     @functools.cached_property
     def slots(self) -> tuple[int, ...]:
         """In the order of a file without a header."""
-        return tuple(slot for slot, c in enumerate(self.schema.columns) if not c.sql and slot not in self.in_folders)
+        return tuple(slot for slot, c in enumerate(self.schema.columns) if c.is_field and slot not in self.in_folders)
 
     @functools.cached_property
     def columns(self) -> list[LogColumn]:
@@ -33,18 +34,34 @@ class Wanted:
     @functools.cached_property
     def label_inputs(self) -> frozenset[int]:
         """The columns that only the label needs: a log without them is unlabelled."""
-        rules = rules_of(self.schema)
         columns = self.schema.columns
         return frozenset(
-            slot for slot in self.label_sources - rules.feature_inputs if columns[slot].role in ("label", "ignore")
+            slot for slot in self.label_sources - self.feature_sources if columns[slot].role in ("label", "ignore")
         )
 
     @functools.cached_property
     def label_sources(self) -> frozenset[int]:
-        """All columns that the label is made of."""
+        """All of the log's columns that the labels are made of."""
+        return self._in_log(self._with_inputs(self.schema.slots("label")))
+
+    @functools.cached_property
+    def feature_slots(self) -> frozenset[int]:
+        """The dense and categorical columns, and those that their rules read."""
+        return self._with_inputs([*self.schema.slots("dense"), *self.schema.slots("categorical")])
+
+    @functools.cached_property
+    def feature_sources(self) -> frozenset[int]:
+        return self._in_log(self.feature_slots)
+
+    def _with_inputs(self, slots: list[int]) -> frozenset[int]:
         rules = rules_of(self.schema).columns
-        labels = self.schema.slots("label")
-        return frozenset().union(*(rules[slot].inputs if slot in rules else {slot} for slot in labels))
+        return frozenset(slots).union(*(rules[slot].inputs for slot in slots if slot in rules))
+
+    def _in_log(self, slots: Iterable[int]) -> frozenset[int]:
+        """Without those that are computed, and with a join's key for each that is joined."""
+        columns = self.schema.columns
+        keys = {join.name: self.schema.key_slot(join) for join in self.schema.joins}
+        return frozenset(keys.get(columns[slot].join or "", slot) for slot in slots if not columns[slot].sql)
 
     @property
     def constants(self) -> tuple[Constant, ...]:
@@ -64,9 +81,10 @@ class Wanted:
         present = {*slots, *self.in_folders}
         rules = rules_of(self.schema)
         columns = self.schema.columns
-        needed = rules.inputs | {slot for slot in self.slots if columns[slot].role != "ignore"}
+        used = {slot for slot, column in enumerate(columns) if column.role != "ignore"}
+        needed = self._in_log(rules.inputs | used) - set(self.in_folders)
         if self.label_sources - present and not self.label_inputs & present:
-            in_use = rules.feature_inputs | (rules.where.inputs - self.label_sources if rules.where else set())
+            filtering = self._in_log(rules.where.inputs) - self.label_sources if rules.where else frozenset()
             spare = {slot for slot in needed if columns[slot].role in ("weight", "keep") and not columns[slot].required}
-            needed -= self.label_inputs | (spare - in_use)
+            needed -= self.label_inputs | (spare - self.feature_sources - filtering)
         return sorted(needed - present)

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from hotset.pipeline.chunks.matches import JoinMatches
 from hotset.pipeline.vocab.loads import Loads
 from hotset.pipeline.vocab.policies import Calibration
 from hotset.schemas import layout, records, storage
@@ -108,6 +109,7 @@ class Coverage:
     warnings: tuple[str, ...] = ()
     along_log: tuple[Stretch, ...] = ()
     loads: Loads | None = None
+    joins: tuple[JoinMatches, ...] = ()
 
     @classmethod
     def load(cls, dataset: storage.PathLike) -> "Coverage":

@@ -75,6 +75,7 @@ def coverage_of(
         best_possible_hot_samples=curve[hot_set.rows].best_possible_hot_samples,
         along_log=tuple(stretch for group in splits for stretch in _stretches(samples, group.name, tallies)),
         loads=loads,
+        joins=parsed.joins,
     )
 
 

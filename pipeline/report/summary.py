@@ -40,6 +40,9 @@ def summarize(coverage: Coverage, dataset: str) -> str:
     """What a command says when it is done."""
     samples = ", ".join(f"{group.samples:,} {group.name}" for group in coverage.splits)
     lines = [f"Samples: {samples}.", *headline(coverage)]
+    for join in coverage.joins:
+        shares = ", ".join(f"{format_share(share)} of {split}" for split, share in join.matched.items())
+        lines.append(f"The join {join.name} ({join.rows:,} rows) matches {shares}.")
     if coverage.rejected_rows:
         lines.append(f"Skipped {coverage.rejected_rows:,} bad rows: see {dataset}/{layout.REJECTED}")
     if cut := [f"{count:,} in {name}" for name, count in coverage.cut_lists.items() if count]:

@@ -5,6 +5,7 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from hotset.pipeline import jit
@@ -17,8 +18,9 @@ from hotset.pipeline.settings import DatasetSettings, fingerprint, is_from_earli
 from hotset.pipeline.units import format_bytes
 from hotset.schemas import storage
 from hotset.schemas.errors import HotsetError, SettingsError, StoreError
-from hotset.schemas.manifest import Manifest
+from hotset.schemas.manifest import File, Manifest
 from hotset.schemas.outputs import check_outside_datasets, locked
+from hotset.schemas.shards import read_checked
 
 Index = TypeVar("Index")
 
@@ -44,7 +46,7 @@ class Build(Runner):
         """For another product than a dataset, this is its own kind of index."""
         self._earlier: Manifest | None = None
         self.scratch_root = _scratch_root(options, out)
-        self.log_folders = [output.run_folder(self.scratch_root, log, versions()) for log in log_identities]
+        self.log_folders = {log: output.run_folder(self.scratch_root, log, versions()) for log in log_identities}
         self.scratch = output.run_folder(self.scratch_root, identity, log_identities, versions())
         self.dataset = output.run_folder(output.work_folder(out), self.scratch) if storage.is_local(out) else out
         self._geometry_folder = output.run_folder(self.scratch_root, "geometry")
@@ -68,7 +70,7 @@ class Build(Runner):
             self.dataset = f"{self.scratch}/dataset"
 
     def prepare(self, reads: Sequence[str]) -> None:
-        parsed = [folder for folder in self.log_folders if os.path.exists(folder)]
+        parsed = [folder for folder in self.log_folders.values() if os.path.exists(folder)]
         output.keep_only(self.scratch_root, [self.scratch, *parsed, *([self._geometry_folder] if parsed else [])])
         output.keep_only(output.work_folder(self.out), [self.dataset])
         if storage.is_local(self.out):
@@ -98,6 +100,20 @@ class Build(Runner):
         )
         for warning in resources.check_disk({self.scratch_root: scratch_bytes, self.dataset: dataset_bytes}):
             self.progress.note(warning)
+
+    @property
+    def spare_bytes(self) -> int:
+        """What a process may hold besides its tasks."""
+        task_bytes = resources.THREAD_BYTES * self.geometry.scale
+        if self.options.scheduler:
+            return self._thread_bytes - task_bytes
+        return self.options.memory_bytes - resources.PROCESS_BYTES - self.executor.threads * task_bytes
+
+    def copy(self, name: str, source: str, files: Sequence[File]) -> None:
+        """From a folder to the same paths in the dataset, if their checksums hold."""
+        if files:
+            sizes = [file.bytes for file in files]
+            self.map(name, partial(_copy, source, self.dataset), files, weights=sizes, unit="bytes")
 
     def make_room(self, task_bytes: int, why: str) -> None:
         """From here on, run no more tasks at once than fit, if each may take more than the geometry allows."""
@@ -209,6 +225,10 @@ def start_build(
             raise
         finally:
             build.executor.close()
+
+
+def _copy(source: str, target: str, file: File) -> None:
+    storage.write(f"{target}/{file.path}", read_checked(source, file))
 
 
 def _scratch_root(options: BuildOptions, out: str) -> str:

@@ -37,7 +37,7 @@ class Product:
 
 def _dataset_files(manifest: Manifest) -> dict[str, int | None]:
     reports = _REPORTS if any(source.rejected for source in manifest.inputs) else _REPORTS[:-1]
-    return dict.fromkeys(reports) | {file.path: file.bytes for file in (*manifest.shards, *manifest.vocabulary)}
+    return dict.fromkeys(reports) | {file.path: file.bytes for file in manifest.files}
 
 
 DATASET = Product(noun="a dataset", index=layout.MANIFEST, load=Manifest.load, own_files=_dataset_files)

@@ -10,6 +10,7 @@ bits as their range needs. Arrow IPC would need a record batch for every slice, 
 import contextlib
 import dataclasses
 import functools
+import re
 import typing
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -125,6 +126,13 @@ def open_spill(location: str, kind: type[Record]) -> Iterator[Record]:
         yield cast(Record, _opened(file, kind, ""))
 
 
+def loaded(stored: Record) -> Record:
+    """All of an opened record, in memory. Its sequences become mappings from their indices."""
+    if isinstance(stored, _StoredArray | _StoredItems):
+        return cast(Record, stored.load())
+    return stored and type(stored)(**{name: loaded(part) for name, part in vars(stored).items()})
+
+
 class _File:
     def __init__(self, location: str) -> None:
         self._location = location
@@ -138,6 +146,10 @@ class _File:
 
     def close(self) -> None:
         self._file.close()
+
+    def numbers_in(self, path: str) -> list[int]:
+        """Those of the items of a sequence or mapping."""
+        return sorted({int(number) for number in re.findall(rf"\n{re.escape(path)}(\d+)\.", self._header)})
 
     def has(self, path: str) -> bool:
         return f"\n{path}" in self._header
@@ -179,9 +191,13 @@ def _parsed(ranges: str) -> tuple[matrices.Ranges, int]:
 
 
 class _StoredArray:
-    def __init__(self, file: _File, path: str) -> None:
+    def __init__(self, file: _File, path: str, is_matrix: bool) -> None:
         self._file = file
         self._path = path
+        self._is_matrix = is_matrix
+
+    def load(self) -> values.Values:
+        return self._file.read(self._path, slice(None), is_matrix=self._is_matrix)
 
     def __getitem__(self, part: slice | tuple[slice, slice]) -> values.Values:
         if isinstance(part, slice):
@@ -197,13 +213,16 @@ class _StoredItems:
         self._kind = kind
         self._path = path
 
+    def load(self) -> dict[int, Any]:
+        return {number: loaded(self[number]) for number in self._file.numbers_in(self._path)}
+
     def __getitem__(self, number: int) -> Any:
         return _opened(self._file, self._kind, f"{self._path}{number}.")
 
 
 def _opened(file: _File, kind: Any, path: str) -> Any:
     if kind in (Array, Matrix, Any):
-        return _StoredArray(file, path)
+        return _StoredArray(file, path, is_matrix=kind is Matrix)
     if isinstance(kind, type):
         return kind(**{name: _opened(file, own, f"{path}{name}.") for name, own in _fields_of(kind).items()})
     if getattr(kind, "__origin__", None) in (Sequence, Mapping):

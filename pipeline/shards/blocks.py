@@ -20,14 +20,15 @@ IN_ARROW = ("list", "weight", "keep")
 
 @dataclass(frozen=True)
 class Block:
-    """Samples in order of `row`. `dense` and `ids` are [columns, samples], and `others` the columns `IN_ARROW`.
+    """Samples in order of `row`. `labels`, `dense` and `ids` are [columns, samples], and
+    `others` the columns `IN_ARROW`.
 
     `tables` has the table of each column of `ids`, and then of each list.
     """
 
     tables: Sequence[int]
     row_numbers: NDArray[np.int64]
-    labels: NDArray[np.int8] | None
+    labels: NDArray[np.int8]
     dense: NDArray[np.float32]
     ids: NDArray[np.int32]
     others: Sequence[pa.Array] = ()
@@ -39,7 +40,7 @@ class Block:
         return cls(
             tables,
             np.empty(samples, np.int64),
-            np.empty(samples, np.int8) if "label" in roles else None,
+            np.empty((roles.count("label"), samples), np.int8),
             np.empty((roles.count("dense"), samples), np.float32),
             np.empty((roles.count("id"), samples), np.int32),
         )
@@ -50,8 +51,7 @@ class Block:
     @property
     def arrays(self) -> list[Any]:
         """One for each column of a shard."""
-        labels = [] if self.labels is None else [self.labels]
-        return [self.row_numbers, *labels, *self.dense, *self.ids, *self.others]
+        return [self.row_numbers, *self.labels, *self.dense, *self.ids, *self.others]
 
     @functools.cached_property
     def lookups(self) -> list[list[Lookups]]:
@@ -73,7 +73,7 @@ class Block:
         return Block(
             self.tables,
             self.row_numbers.take(samples),
-            None if self.labels is None else self.labels.take(samples),
+            self.labels.take(samples, axis=1),
             _take(self.dense, samples),
             _take(self.ids, samples),
             [column.take(as_arrow(samples)) for column in self.others],

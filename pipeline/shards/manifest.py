@@ -4,11 +4,16 @@ from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.settings import DatasetSettings
 from hotset.pipeline.shards.row_tally import RowTally
 from hotset.pipeline.shards.samples import Samples
-from hotset.schemas.manifest import Manifest, Shard, Table
+from hotset.schemas.manifest import JoinPart, Manifest, Shard, Table
 
 
 def manifest_of(
-    build: Build, samples: Samples, rows: RowTally, shards: tuple[Shard, ...], settings: DatasetSettings
+    build: Build,
+    samples: Samples,
+    rows: RowTally,
+    shards: tuple[Shard, ...],
+    joins: tuple[JoinPart, ...],
+    settings: DatasetSettings,
 ) -> Manifest:
     vocabulary = rows.vocabulary
     return Manifest(
@@ -20,6 +25,7 @@ def manifest_of(
         splits=samples.splits,
         shards=shards,
         vocabulary=vocabulary.parts,
+        joins=joins,
         inputs=samples.inputs,
         settings=settings.as_json(),
         fingerprint=build.identity,

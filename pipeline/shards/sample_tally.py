@@ -84,7 +84,7 @@ class SampleCounter:
             tally.turning_hot[:] += samples_turning_hot(block, self._cuts)
 
         hot = cold_lookups == 0
-        clicked = np.zeros_like(hot) if block.labels is None else block.labels > 0
+        clicked = block.labels[:1].any(axis=0)
         flags = (np.ones_like(hot), hot, hot & ~has_unseen, hot & clicked, ~hot & clicked)
         for index, sums in _sums_by_range(flags, block.row_numbers, self._input_ends):
             tally.groups[str(index)] = sums + tally.groups.get(str(index), 0)

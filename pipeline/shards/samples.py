@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from hotset.pipeline.chunks.bands import list_slots
 from hotset.pipeline.chunks.chunk import ParsedLog
 from hotset.pipeline.chunks.excerpts import Excerpt, open_excerpt
 from hotset.pipeline.chunks.lookups import Codes
@@ -95,9 +96,7 @@ class ChunkSamples:
 
     @functools.cached_property
     def columns(self) -> tuple[Column, ...]:
-        log = self.log
-        columns = log.schema.shard_columns(labelled=log.labelled)
-        return tuple(replace(column, text_bytes=log.kept_bytes.get(column.name)) for column in columns)
+        return self.log.columns
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -139,8 +138,8 @@ class ChunkSamples:
 def _fill(block: Block, place: slice, excerpt: Excerpt, ids: list[NDArray[np.int32]]) -> None:
     """`ids[band][code]` is the id of a chunk's code."""
     block.row_numbers[place] = excerpt.row_numbers
-    if block.labels is not None:
-        block.labels[place] = excerpt.labels()
+    if len(block.labels):
+        block.labels[:, place] = excerpt.labels()
     for (numbers, codes), column in zip(excerpt.dense(), block.dense.view(np.int32), strict=True):
         _decode(numbers.view(np.int32), codes, column[place])
     for (slot, codes), column in zip(excerpt.singles().items(), block.ids, strict=True):
@@ -151,12 +150,11 @@ def _others(excerpt: Excerpt, ids: list[NDArray[np.int32]]) -> list[pa.Array]:
     """The lists, the weights and the kept columns."""
     schema = excerpt.log.schema
     lists = []
-    for slot in schema.slots("categorical"):
-        if schema.columns[slot].is_list:
-            codes, lengths = excerpt.lists(slot)
-            entries = np.empty(len(codes), np.int32)
-            _decode(ids[excerpt.log.band_of_slot[slot]], codes, entries)
-            lists.append(shards.as_lists(entries, lengths))
+    for slot in list_slots(schema):
+        codes, lengths = excerpt.lists(slot)
+        entries = np.empty(len(codes), np.int32)
+        _decode(ids[excerpt.log.band_of_slot[slot]], codes, entries)
+        lists.append(shards.as_lists(entries, lengths))
     return [
         *lists,
         *(excerpt.weights() for _ in schema.slots("weight")),

@@ -13,11 +13,10 @@ import pyarrow.compute as pc
 from hotset.pipeline import values
 from hotset.pipeline.parse import fields
 from hotset.pipeline.parse.columns import text_keys
-from hotset.schemas import layout, shards, storage
+from hotset.schemas import layout, shards
 from hotset.schemas.digests import stable_text
-from hotset.schemas.errors import DatasetError
 from hotset.schemas.logs import LogColumn
-from hotset.schemas.manifest import File, Manifest, VocabularyPart
+from hotset.schemas.manifest import Manifest, VocabularyPart
 
 Result = TypeVar("Result")
 
@@ -106,15 +105,3 @@ def id_space(digests: Iterable[tuple[VocabularyPart, str]]) -> str:
     """A digest of which value has which id, whatever library wrote the files."""
     facts = [(part.table, part.first_id, digest) for part, digest in digests]
     return shards.checksum_of(stable_text(facts).encode())
-
-
-def read_checked(dataset: str, file: File) -> bytes:
-    """A file's content, if it is what the manifest says."""
-    location = f"{dataset}/{file.path}"
-    try:
-        content = storage.read(location)
-    except FileNotFoundError:
-        raise DatasetError(f"{location} is missing, though the manifest lists it.") from None
-    if shards.checksum_of(content) != file.checksum:
-        raise DatasetError(f"{location} is damaged: its checksum is not the one in the manifest.")
-    return content

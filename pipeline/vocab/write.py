@@ -14,8 +14,8 @@ from hotset.pipeline.runtime.build import Build
 from hotset.pipeline.vocab.count import Histograms
 from hotset.pipeline.vocab.rank import Ranking
 from hotset.pipeline.vocab.rows import Rows
-from hotset.pipeline.vocab.stored import Vocabulary, digest_values, id_space, read_checked
-from hotset.schemas import layout, shards, storage
+from hotset.pipeline.vocab.stored import Vocabulary, digest_values, id_space
+from hotset.schemas import layout, shards
 from hotset.schemas.logs import LogColumn
 from hotset.schemas.manifest import VocabularyPart
 
@@ -54,16 +54,6 @@ def write_vocabulary(build: Build, ranking: Ranking) -> Vocabulary:
         log.splits["train"].samples,
         ranking.histograms.parent_id_space,
     )
-
-
-def copy_vocabulary(build: Build, vocabulary: Vocabulary) -> None:
-    """For a dataset that has the ids of another."""
-    copy = partial(_copy, vocabulary.dataset, build.dataset)
-    build.map("copy", copy, vocabulary.parts, weights=[part.bytes for part in vocabulary.parts], unit="bytes")
-
-
-def _copy(source: str, target: str, part: VocabularyPart) -> None:
-    storage.write(f"{target}/{part.path}", read_checked(source, part))
 
 
 def _plan(histograms: Histograms) -> Iterator[list[_Part]]:

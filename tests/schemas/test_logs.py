@@ -18,12 +18,15 @@ def test_built_in_schemas(name, dense, tables):
     ("columns", "cause"),
     [
         ([LABEL], "at least one categorical"),
-        ([USER], "exactly one label"),
+        ([USER], "needs a label column"),
         ([LABEL, USER, USER.replace("user", "USER")], "used twice"),
         ([LABEL, USER.replace("user", "row")], "reserved"),
         ([LABEL, USER.replace("user", "Label")], "reserved"),
         *(([LABEL, USER.replace("user", name)], "unsafe") for name in ("..", "a/b", "a=b", "<b>", "", "x" * 200)),
-        ([LABEL, USER.replace("string", "text")], "takes a type of 'string' or 'hex' or 'integer', not 'text'"),
+        (
+            [LABEL, USER.replace("string", "text")],
+            "takes a type of 'string' or 'hex' or 'integer' or 'float', not 'text'",
+        ),
         ([LABEL, USER.replace("type", "kind")], "'kind' is not one of the keys"),
         ([LABEL, USER, '{name = "x", role = "dense"}'], "takes a transform"),
         ([LABEL, USER, '{role = "ignore"}'], r"columns\[2\].name is missing"),

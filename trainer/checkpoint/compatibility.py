@@ -23,11 +23,14 @@ _NOTED_ON_RESUME = ("lr", "mlp_lr", "weight_decay", "dropout", "checks", "patien
 def definitions_of(manifest: Manifest) -> dict[str, dict[str, Any]]:
     """How each column that training reads was made from the log. The id space covers the rest of an id's meaning."""
     schema = manifest.settings.get("schema", {}).get("columns", [])
-    in_schema = {layout.LABEL if column["role"] == "label" else column["name"]: column for column in schema}
+    in_schema = {column["name"]: column for column in schema}
+    in_schema[layout.LABEL] = next((column for column in schema if column["role"] == "label"), {})
+    in_schema |= {f"{c['name']}_{place}": c for c in schema for place in range(c.get("size") or 0)}
     definitions = {}
     for column in manifest.columns:
         declared = in_schema.get(column.name, {})
-        stated = {"transform": column.transform, "sql": declared.get("sql")}
+        stated = {"transform": column.transform, "sql": declared.get("sql"), "hash": declared.get("hash")}
+        stated |= {"mean": column.mean, "deviation": column.deviation, "edges": list(column.edges or ())}
         if column.role == "dense":
             stated["missing"] = sorted(declared.get("missing", []))
         if column.role not in ("row", "keep"):
@@ -92,6 +95,8 @@ def _check_columns(saved: Checkpoint, run: Path, manifest: Manifest) -> None:
     if list(saved.list_columns.items()) != list(columns.lists.items()):
         lengths = {name: column.max_length for name, column in saved.list_columns.items()}
         raise RunError(f"{trained} other lists, or another max_length: {lengths}.")
+    if manifest.labelled and saved.label_columns != columns.labels:
+        raise RunError(f"{trained} other labels: {saved.label_columns}.")
     if (names := [table.name for table in saved.tables]) != [table.name for table in manifest.tables]:
         raise RunError(f"{trained} other tables: {names}.")
     for name, now in definitions_of(manifest).items():

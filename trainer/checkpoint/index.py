@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hotset.schemas import SettingsError, records
+from hotset.schemas import SettingsError, layout, records
 from hotset.schemas.manifest import Table
 from hotset.schemas.models import Shape
 from hotset.trainer.config import Settings
@@ -41,6 +41,7 @@ class Checkpoint:
     id_columns: dict[str, str]
     """Each one's table, in the order of the model's inputs."""
     list_columns: dict[str, ListColumn] = field(default_factory=dict)
+    label_columns: list[str] = field(default_factory=lambda: [layout.LABEL])
     definitions: dict[str, dict[str, Any]] = field(default_factory=dict)
     """How each column was made from the log. Versions up to 0.2 did not note it."""
     shape: Shape
@@ -59,7 +60,7 @@ class Checkpoint:
 
     @property
     def columns(self) -> Columns:
-        return Columns(self.dense_columns, self.id_columns, self.list_columns)
+        return Columns(self.dense_columns, self.id_columns, self.list_columns, self.label_columns)
 
     @property
     def result(self) -> dict[str, int]:

@@ -54,6 +54,7 @@ class CheckpointManager:
             dense_columns=columns.dense,
             id_columns=columns.ids,
             list_columns=columns.lists,
+            label_columns=columns.labels,
             definitions=compatibility.definitions_of(manifest),
             shape=self.settings.shape,
             settings=self.settings,

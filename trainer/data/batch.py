@@ -22,7 +22,7 @@ class Batch:
     ids: NDArray[np.int32]
     """[samples, id columns]: each table's own ids, with no offsets. Lists are not among them."""
     labels: NDArray[np.float32] | None
-    """[samples], or None in an unlabelled dataset."""
+    """[samples]; [samples, labels] in a dataset with several; or None in an unlabelled one."""
     rows: NDArray[np.int64]
     """[samples]: each sample's line in the raw log."""
     is_hot: bool
@@ -36,6 +36,11 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def outcomes(self) -> NDArray[np.float32] | None:
+        """[samples]: the greatest of each one's labels."""
+        return self.labels if self.labels is None or self.labels.ndim == 1 else self.labels.max(axis=1)
 
     def __getitem__(self, which: slice | NDArray[Any]) -> "Batch":
         return Batch(
@@ -56,7 +61,8 @@ def _some(column: pa.Array, which: slice | NDArray[Any]) -> pa.Array:
 
 def check_shapes(batch: Batch) -> None:
     """A batch may be anyone's, and the kernels check no bounds."""
-    for name, axes in {"dense": 2, "ids": 2, "labels": 1, "rows": 1, "weights": 1}.items():
+    has_several = batch.labels is not None and batch.labels.ndim == 2 and batch.labels.shape[1] > 1
+    for name, axes in {"dense": 2, "ids": 2, "labels": 1 + has_several, "rows": 1, "weights": 1}.items():
         array = getattr(batch, name)
         if array is not None and (array.ndim != axes or len(array) != len(batch)):
             wanted = f"[{len(batch)}, columns]" if axes == 2 else f"[{len(batch)}]"
@@ -98,7 +104,7 @@ def take(batch: Batch, chosen: NDArray[np.int64], is_hot: bool) -> Batch:
     return Batch(
         dense=batch.dense.take(chosen, axis=0),
         ids=batch.ids.take(chosen, axis=0),
-        labels=None if batch.labels is None else batch.labels.take(chosen),
+        labels=None if batch.labels is None else batch.labels.take(chosen, axis=0),
         rows=batch.rows.take(chosen),
         is_hot=is_hot,
         weights=None if batch.weights is None else batch.weights.take(chosen),

@@ -113,10 +113,11 @@ class Decoder:
 
     def _blank(self, samples: int, is_hot: bool) -> Batch:
         """Room for the columns of a fixed size."""
+        labels = len(self.manifest.label_columns)
         return Batch(
             dense=recycled((samples, len(self._columns.dense)), np.float32),
             ids=recycled((samples, len(self._columns.ids)), np.int32),
-            labels=np.empty(samples, np.float32) if self.manifest.labelled else None,
+            labels=np.empty((samples, labels) if labels > 1 else samples, np.float32) if labels else None,
             rows=np.empty(samples, np.int64),
             is_hot=is_hot,
             weights=np.empty(samples, np.float32) if self.manifest.weight_column else None,
@@ -174,7 +175,8 @@ class Decoder:
         shuffle.scatter(dense, places, block.dense.view(np.uint32))
         shuffle.put(as_numpy(table[layout.ROW]), places, block.rows)
         if block.labels is not None:
-            shuffle.put(as_numpy(table[layout.LABEL]), places, block.labels)
+            for name, target in zip(manifest.label_columns, np.atleast_2d(block.labels.T), strict=True):
+                shuffle.put(as_numpy(table[name]), places, target)
         if block.weights is not None:
             weights = as_numpy(table[manifest.weight_column])
             if not 0 <= weights.min() <= weights.max() < np.inf:

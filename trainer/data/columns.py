@@ -8,7 +8,7 @@ A sample has a place for each id column, and then `max_length` places for each l
 
 from dataclasses import dataclass
 
-from hotset.schemas import Manifest
+from hotset.schemas import Manifest, layout
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Columns:
     ids: dict[str, str]
     """Each single-valued column's table."""
     lists: dict[str, ListColumn]
+    labels: list[str]
+    """A model has an output for each. Unlabelled samples have room for one."""
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Columns":
@@ -32,6 +34,7 @@ class Columns:
             dense=manifest.dense_columns,
             ids={column.name: str(column.table) for column in ids},
             lists={column.name: ListColumn(str(column.table), column.max_length or 0) for column in lists},
+            labels=manifest.label_columns or [layout.LABEL],
         )
 
     @property

@@ -22,7 +22,8 @@ _TAIL = 0.001
 class Statistics:
     """A column with one value throughout has a deviation of 0."""
 
-    click_rate: float
+    click_rates: list[float]
+    """Of each label."""
     mean_weight: float
     means: NDArray[np.float64]
     deviations: NDArray[np.float64]
@@ -36,15 +37,20 @@ def statistics_of(manifest: Manifest) -> Statistics:
     rest = [shard for number, part in enumerate(parts) if number not in chosen for shard in part]
     columns = [_mean_and_deviation(manifest, name, first, rest) for name in manifest.dense_columns]
     means, deviations = np.array(columns).reshape(-1, 2).T
-    return Statistics(*_click_rate_and_weight(manifest, first, rest), means, deviations)
+    rates, weights = zip(
+        *(_click_rate_and_weight(manifest, name, first, rest) for name in manifest.label_columns), strict=True
+    )
+    return Statistics(list(rates), weights[0], means, deviations)
 
 
-def _click_rate_and_weight(manifest: Manifest, first: list[Shard], rest: list[Shard]) -> tuple[float, float]:
+def _click_rate_and_weight(
+    manifest: Manifest, label: str, first: list[Shard], rest: list[Shard]
+) -> tuple[float, float]:
     weight = next((column.name for column in manifest.columns if column.role == "weight"), None)
     totals = np.zeros(2)
     samples = 0
     for number, shard in enumerate([*first, *rest], start=1):
-        clicks = _read(manifest, shard, layout.LABEL) == 1
+        clicks = _read(manifest, shard, label) == 1
         totals += np.bincount(clicks, _read(manifest, shard, weight) if weight else None, minlength=2)
         samples += shard.rows
         if number >= len(first) and totals.all():
@@ -52,6 +58,7 @@ def _click_rate_and_weight(manifest: Manifest, first: list[Shard], rest: list[Sh
     fault = f"has the weight 0 in {weight}"
     if totals.any():
         fault = f"{f'whose {weight} is above 0 ' if weight else ''}has the label {int(totals.argmax())}"
+        fault += f" in {label}" * (label != layout.LABEL)
     raise DatasetError(
         f"Every training sample of {manifest.location} {fault}, so there is nothing to learn. Check the schema, and "
         "what was held out."

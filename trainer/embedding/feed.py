@@ -73,7 +73,7 @@ class DeviceBatch:
 
     @functools.cached_property
     def _columns(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        return split_values(self.values, self._window.lists)
+        return split_values(self.values, self._window.columns)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class PackedWindow:
     """[samples, places]: row numbers, until staging gives the cold ones their slots."""
     values: Tensor
     """[samples, `values_width`]: what `split_values` takes apart."""
-    lists: int
+    columns: Columns
     cold_places: NDArray[np.int64]
     """Where the cold lookups lie in the flattened `slots`, in no order."""
     cold_rows: NDArray[np.int64]
@@ -52,19 +52,21 @@ class PackedWindow:
             source=self.source.cut(first, end),
             slots=self.slots[start:stop],
             values=self.values[start:stop],
-            lists=self.lists,
+            columns=self.columns,
             cold_places=self.cold_places[inside] - start * columns,
             cold_rows=self.cold_rows[inside],
         )
 
 
 def values_width(columns: Columns) -> int:
-    return len(columns.dense) + len(columns.lists) + 2
+    return len(columns.dense) + len(columns.lists) + len(columns.labels) + 1
 
 
-def split_values(values: Tensor, lists: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The dense values, the lists' lengths, the labels and the weights."""
-    return values[:, : -2 - lists], values[:, -2 - lists : -2], values[:, -2], values[:, -1]
+def split_values(values: Tensor, columns: Columns) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The dense values, the lists' lengths, the labels as a batch has them, and the weights."""
+    labels = -1 - len(columns.labels)
+    lists = labels - len(columns.lists)
+    return values[:, :lists], values[:, lists:labels], values[:, labels:-1].squeeze(1), values[:, -1]
 
 
 def pack(window: Window, numbering: Numbering, slot_type: torch.dtype, link: Link) -> PackedWindow:
@@ -81,7 +83,10 @@ def pack(window: Window, numbering: Numbering, slot_type: torch.dtype, link: Lin
         ids = numbering.lay_out(piece.ids, piece.lists)
         lengths = [piece.lists[name].lengths.astype(np.float32) for name in columns.lists]
         dense = np.column_stack([piece.dense, *lengths]) if lengths else piece.dense
-        floats = (as_floats(dense), as_floats(piece.labels), as_floats(piece.weights))
+        labels = as_floats(piece.labels)
+        if labels.size not in (0, len(piece) * len(columns.labels)):
+            raise DatasetError(f"A batch has labels of shape {labels.shape}, and the dataset has {columns.labels}.")
+        floats = (as_floats(dense), labels.reshape(-1, len(columns.labels)), as_floats(piece.weights))
         cold = recycled((2, ids.size), np.int64)
         outputs = (slots.numpy(), values.numpy(), cold)
         count, valid = _pack(ids, len(columns.ids), *floats, numbering.by_place, positions[numbers], *outputs)
@@ -90,7 +95,7 @@ def pack(window: Window, numbering: Numbering, slot_type: torch.dtype, link: Lin
         return cold[:, :count]
 
     cold_places, cold_rows = np.concatenate([np.empty((2, 0), np.int64), *window.in_parallel(pack_piece)], axis=1)
-    return PackedWindow(window, slots, values, len(columns.lists), cold_places, cold_rows)
+    return PackedWindow(window, slots, values, columns, cold_places, cold_rows)
 
 
 @compiled
@@ -128,8 +133,9 @@ def _pack(
             all_hot &= ids[sample, c] < hot_sizes[c]
         for c in range(dense_columns):
             values[place, c] = dense[sample, c]
-        values[place, dense_columns] = labels[sample] if len(labels) else 0
-        values[place, dense_columns + 1] = weights[sample] if len(weights) else 1
+        for c in range(labels.shape[1]):
+            values[place, dense_columns + c] = labels[sample, c] if len(labels) else 0
+        values[place, -1] = weights[sample] if len(weights) else 1
         if all_hot:
             continue
         first = count

@@ -1,6 +1,8 @@
-"""The models above the embedding tables. Each takes dense values, a vector for each lookup, and the lists' lengths."""
+"""The models above the embedding tables. Each takes dense values, a vector for each lookup, and the lists' lengths.
 
-import math
+It gives a logit for each sample, or [samples, labels] of them where there are several labels.
+"""
+
 from typing import cast
 
 import torch
@@ -35,7 +37,7 @@ def absorb_calibration(model: Model, served: Model) -> None:
         model.calibration.offset.zero_()
 
 
-def start_at_click_rate(model: Model, click_rate: float) -> None:
+def start_at_click_rates(model: Model, click_rates: list[float]) -> None:
     """Or the first steps would all push one way, which turns ReLUs off."""
-    rate = min(max(click_rate, 1e-9), 1 - 1e-9)
-    nn.init.constant_(cast(nn.Linear, model.top[-1]).bias, math.log(rate / (1 - rate)))
+    log_odds = torch.tensor(click_rates, dtype=torch.float64).logit(eps=1e-9)
+    cast(nn.Linear, model.top[-1]).bias.data.copy_(log_odds)

@@ -24,8 +24,10 @@ class DLRM(nn.Module):
         self.standardise = Standardise(len(columns.dense)) if shape.robust and columns.dense else None
         self.bottom = bottom_mlp(len(columns.dense), shape) if columns.dense else None
         self.norm = nn.LayerNorm(shape.dim) if shape.layer_norm else None
-        self.top = mlp([self._vector_values + shape.dim + pairs_of(len(columns.tables)), *shape.top], outputs=1)
-        self.calibration = Calibration() if shape.robust else None
+        self.top = mlp(
+            [self._vector_values + shape.dim + pairs_of(len(columns.tables)), *shape.top], outputs=len(columns.labels)
+        )
+        self.calibration = Calibration(len(columns.labels)) if shape.robust else None
         initialise(self)
 
     def forward(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, layers: Layers = PLAIN) -> Tensor:

@@ -91,9 +91,9 @@ class Calibration(nn.Module):
 
     offset: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, labels: int) -> None:
         super().__init__()
-        self.register_buffer("offset", torch.zeros(()))
+        self.register_buffer("offset", torch.zeros(labels).squeeze(0))
 
     def forward(self, logits_b: Tensor) -> Tensor:
         return logits_b if self.training else logits_b + self.offset

@@ -35,8 +35,8 @@ class TBSM(nn.Module):
         self.event = mlp([features, EVENT_WIDTH], outputs=EVENT_WIDTH)
         self.metric = nn.Parameter(torch.eye(EVENT_WIDTH))
         self.attention = mlp([history, EVENT_WIDTH, EVENT_WIDTH], outputs=history)
-        self.top = mlp([2 * EVENT_WIDTH, *shape.top], outputs=1)
-        self.calibration = Calibration() if shape.robust else None
+        self.top = mlp([2 * EVENT_WIDTH, *shape.top], outputs=len(columns.labels))
+        self.calibration = Calibration(len(columns.labels)) if shape.robust else None
         initialise(self)
 
     def forward(self, dense_bc: Tensor, vectors_btd: Tensor, lengths_bl: Tensor, layers: Layers = PLAIN) -> Tensor:

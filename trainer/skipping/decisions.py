@@ -59,7 +59,7 @@ def decide(
 
     def decide_piece(piece: Batch, numbers: slice) -> None:
         ids = numbering.lay_out(piece.ids, piece.lists)
-        samples = (ids, list_starts, piece.rows, as_floats(piece.labels), as_floats(piece.weights))
+        samples = (ids, list_starts, piece.rows, as_floats(piece.outcomes), as_floats(piece.weights))
         _decide(*samples, numbering.by_place, rule, seed, snapshot, decisions[numbers], weights[numbers])
 
     window.in_parallel(decide_piece)

@@ -206,7 +206,7 @@ class Skipper:
 
     def _find_threshold(self, drift: Drift, sample: Batch) -> None:
         state = self._state
-        candidates = np.ones(len(sample), bool) & (sample.labels == 0 if self._weighted else True)
+        candidates = np.ones(len(sample), bool) & (sample.outcomes == 0 if self._weighted else True)
         numbering = self._numbering
         rows = numbering.number(numbering.lay_out(sample.ids, sample.lists)[candidates])
         scores = self._embedding.ranks.concatenate(

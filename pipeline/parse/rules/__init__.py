@@ -48,11 +48,10 @@ class Rule:
 
 @dataclass(frozen=True)
 class Rules:
-    """`columns` go by slot. `feature_inputs` are what the rules of dense and categorical columns read."""
+    """`columns` go by slot."""
 
     where: Rule | None
     columns: dict[int, Rule]
-    feature_inputs: frozenset[int]
 
     @property
     def inputs(self) -> frozenset[int]:
@@ -70,8 +69,7 @@ def rules_of(schema: LogSchema) -> Rules:
             raise SettingsError(f"The format of the column {column.name}, {column.format}, {error}.") from None
     where = _compile(schema, None, schema.where) if schema.where else None
     computed = {slot: _compile(schema, column, column.sql) for slot, column in enumerate(schema.columns) if column.sql}
-    features = [rule for slot, rule in computed.items() if schema.columns[slot].role in ("dense", "categorical")]
-    return Rules(where, computed, frozenset(slot for rule in features for slot in rule.inputs))
+    return Rules(where, computed)
 
 
 def _compile(schema: LogSchema, column: LogColumn | None, sql: str) -> Rule:

@@ -85,7 +85,7 @@ class Compiler:
             hint = "" if slot is None else f". Write {self._schema.columns[slot].name}"
             raise ValueError(f"names the column {name}, which the schema lacks{hint}")
         column = self._schema.columns[self.slots[name]]
-        if not column.is_read:
+        if column.sql or not column.has_value:
             why = "is computed itself. Repeat its sql here" if column.sql else "has no `type`. Give it one"
             raise ValueError(f"uses the column {name}, which {why}")
         self.inputs.add(self.slots[name])

@@ -30,6 +30,9 @@ _FREE_TEXTS = r"text|review|summary|comment|description|body|title"
 _FILLERS = ("?", "-", "--", ".", "unknown", "undefined")
 _SEPARATORS = "|^;, "
 _LONGEST_LIST = 100
+_LONGEST_VECTOR = 2048
+_MANY_GAPS = 0.2
+_BUCKETS = 16
 _ROWS_TO_TELL_UNIQUE = 100
 _PLAUSIBLE_TIMES = (8e14, 2.2e15)
 """From 1995 to 2039, in microseconds."""
@@ -48,6 +51,7 @@ class _Seen:
     name: str
     declared: str
     cells: list[str]
+    rows: int
 
     @cached_property
     def distinct(self) -> set[str]:
@@ -72,9 +76,10 @@ class _Seen:
         return Guess(LogColumn(self.name, role, type, **keys), why.replace("{}", example))
 
 
-def guess_column(name: str, declared: str, cells: list[Cell], delimiter: str, decimal: str | None) -> Guess:
+def guess_column(name: str, declared: str, cells: list[Cell], rows: int, delimiter: str, decimal: str | None) -> Guess:
     """`name` is a safe one. `delimiter` is the log's, which cannot also separate the entries of a list."""
-    seen = _Seen(name, declared, [cell for cell in cells if isinstance(cell, str) and not shapes.is_missing(cell)])
+    present = [cell for cell in cells if isinstance(cell, str) and not shapes.is_missing(cell)]
+    seen = _Seen(name, declared, present, rows)
     arrays = [cell for cell in cells if isinstance(cell, list)]
     if any(isinstance(cell, Nested) for cell in cells) or (arrays and seen.cells):
         return seen.guess("ignore", None, "nested or binary values, which hotset does not read")
@@ -167,6 +172,9 @@ def _dense(seen: _Seen) -> Guess:
     """Later rows may be larger than these, or negative. Only a count is taken to stay at 0 or above."""
     numbers = list(map(shapes.as_number, seen.distinct))
     span = f"numbers from {min(numbers):g} to {max(numbers):g}"
+    if (gaps := 1 - len(seen.cells) / seen.rows) >= _MANY_GAPS:
+        why = f"{span}, and missing in {gaps:.0%} of these rows, which buckets tell apart from 0"
+        return seen.guess("categorical", "float", why, buckets=_BUCKETS)
     if min(numbers) >= 0 and all(number.is_integer() for number in numbers):
         return seen.guess("dense", "float", span, transform="log1p")
     return seen.guess("dense", "float", span, transform="none" if max(map(abs, numbers)) <= 1 else "signed_log1p")
@@ -215,7 +223,11 @@ def _list(seen: _Seen, found: list[list[str]], separator: str | None = None) -> 
     are_integers = all(map(shapes.is_integer, entries)) and not any(map(shapes.has_leading_zero, entries))
     has_fractions = not digits and all(map(shapes.is_number, entries)) and any("." in entry for entry in entries)
     if seen.declared == "float_seq" or (has_fractions and not are_integers):
-        return seen.guess("ignore", None, "lists of amounts; a list can hold only ids")
+        sizes = {len(own) for own in found if own}
+        if len(sizes) > 1 or max(sizes) > _LONGEST_VECTOR or not all(map(shapes.is_number, entries)):
+            return seen.guess("ignore", None, "lists of amounts, which are a vector only if all have one length")
+        why = f"vectors of {max(sizes):,} numbers, each of which becomes a dense column"
+        return seen.guess("dense", "float", why, transform="none", size=max(sizes), separator=separator)
     if not all(map(shapes.is_text, entries)):
         return seen.guess("ignore", None, "lists of text that is not UTF-8")
     longest = max(map(len, found))

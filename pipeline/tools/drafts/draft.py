@@ -116,7 +116,7 @@ def _decimal_mark(log: Peek) -> str | None:
 def _guess(column: Column, name: str, log: Peek, decimal: str | None) -> Guess:
     recbole = _RECBOLE_NAME.fullmatch(column.name)
     delimiter = log.dialect.delimiter if log.dialect else ""
-    guess = guess_column(name, recbole[2] if recbole else "", column.cells, delimiter, decimal)
+    guess = guess_column(name, recbole[2] if recbole else "", column.cells, log.rows, delimiter, decimal)
     aliases = () if name == column.name else (column.name,)
     return Guess(replace(guess.column, aliases=aliases), "from the folders' names; " * column.in_folders + guess.why)
 

@@ -1,6 +1,7 @@
 """The label of a draft: the column that was asked for, or the only one that is named like a label and holds 0 and 1.
 
-Any other label is the user's to decide. The draft then shows how, with a rule for the likeliest column.
+Any other label is the user's to decide. The draft then shows how, with a rule for the likeliest column. A further
+outcome is ignored, with a word on making it a label too: as a feature it would betray the first.
 """
 
 import re
@@ -16,7 +17,7 @@ from hotset.schemas.writing import column_text
 
 _LABELS = re.compile(r"(is |has |was )?(label|target|y|click(ed)?|clk|converted|conversion|purchased|bought|liked)")
 _LIKE_A_LABEL = r"label|target|outcome|click|clk|conver|purchas|bought|buy|lik|install|attribut|churn|respon|fraud"
-_OUTCOMES = re.compile(r"rating|overall|stars")
+_OUTCOMES = re.compile(r"rating|overall|stars|revenue|(purchase|conversion|order)( (value|amount|revenue))?")
 _ACTIONS = re.compile(r"(event|action|behaviou?r)( type)?|kind")
 _YES_AND_NO = ({"yes", "no"}, {"y", "n"}, {"t", "f"})
 
@@ -37,6 +38,7 @@ def find_label(guesses: list[Guess], cells: Mapping[str, list[Cell]], asked: str
     named = [name for name in texts if _is_named(name, _LABELS)]
     clear = [name for name in named if name in binary]
     outcomes = [name for name in texts if name in (asked, *named) or _is_named(name, _OUTCOMES)]
+    outcomes += [name for name in binary if re.search(_LIKE_A_LABEL, name.lower())]
     guesses = [_as_outcome(each, texts[each.column.name]) if each.column.name in outcomes else each for each in guesses]
 
     chosen = asked or (clear[0] if len(clear) == 1 else None)
@@ -84,10 +86,15 @@ def _as_label(guess: Guess, why: str) -> Guess:
 def _as_outcome(guess: Guess, texts: list[str]) -> Guess:
     if not any(texts):
         return guess
-    type = "float" if all(map(shapes.is_number, set(texts))) else "string"
+    type = "float" if all(map(shapes.is_number, set(texts) - {""})) else "string"
     column = replace(LogColumn(guess.column.name, "ignore", type), aliases=guess.column.aliases)
     examples = ", ".join(repr(text[:20]) for text in sorted(set(texts))[:5])
-    return Guess(column, f"an outcome, such as {examples}: rules can read it, but as a feature it may betray the label")
+    use = (
+        'role = "label" and no type would train on it too'
+        if all(map(shapes.is_label, set(texts)))
+        else "rules can read it"
+    )
+    return Guess(column, f"an outcome, such as {examples}: {use}, but as a feature it may betray the label")
 
 
 def _evident_rule(name: str, texts: list[str]) -> str | None:

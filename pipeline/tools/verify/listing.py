@@ -10,9 +10,9 @@ from hotset.schemas import layout, storage
 def check_listing(audit: Audit) -> None:
     manifest = audit.manifest
     found = storage.list_files(audit.dataset)
-    listed = collections.Counter(file.path for file in (*manifest.shards, *manifest.vocabulary))
+    listed = collections.Counter(file.path for file in manifest.files)
     for path in found.keys() - listed.keys():
-        stray = path.split("/")[0] in (*layout.SPLITS, layout.VOCABULARY)
+        stray = path.split("/")[0] in (*layout.SPLITS, layout.VOCABULARY, layout.JOINS)
         audit.expect(not stray, path, "a stray file, which the manifest does not list")
     for path in (layout.CARD, layout.COVERAGE_HTML):
         audit.expect(path in found, path, "it is missing")

@@ -17,11 +17,10 @@ from hotset.pipeline.shards.sample_tally import SampleCounter, SampleTally
 from hotset.pipeline.shards.samples import Window, windows
 from hotset.pipeline.tools.verify.audit import Audit
 from hotset.pipeline.vocab.levels import LEVELS, samples_by_level
-from hotset.pipeline.vocab.stored import read_checked
 from hotset.schemas import layout, storage
 from hotset.schemas.errors import DatasetError, StoreError
 from hotset.schemas.manifest import Shard
-from hotset.schemas.shards import as_numpy
+from hotset.schemas.shards import as_numpy, read_checked
 
 _recounting = threading.Lock()
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from hotset.pipeline.tools.verify.audit import Audit
-from hotset.pipeline.vocab.stored import digest_values, id_space, read_checked, reserved_rows
+from hotset.pipeline.vocab.stored import digest_values, id_space, reserved_rows
 from hotset.schemas import layout, shards
 from hotset.schemas.manifest import VocabularyPart
 
@@ -65,7 +65,7 @@ def _attempt_part(audit: Audit, part: VocabularyPart) -> str | None:
 
 def _check_part(audit: Audit, part: VocabularyPart) -> str | None:
     """The digest of its values, if it is sound."""
-    read_checked(audit.dataset, part)
+    shards.read_checked(audit.dataset, part)
     ids, texts, counts, ranks = audit.vocabulary.read(part, "id", "value", "count", "rank")
     stated = audit.stated[audit.vocabulary.table_of(part)]
     in_order = np.array_equal(ids, np.arange(part.first_id, min(part.first_id + part.rows, len(stated))))

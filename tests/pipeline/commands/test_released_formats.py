@@ -4,6 +4,7 @@ import math
 import tomllib
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from hotset.pipeline import apply, preprocess, rebudget, verify
@@ -14,6 +15,7 @@ from tests.pipeline.invented import Stored, read_log
 
 V1 = Path(__file__).parents[2] / "fixtures/dataset-v1"
 LISTS = Path(__file__).parents[2] / "fixtures/dataset-v1-lists"
+JOINS = Path(__file__).parents[2] / "fixtures/dataset-v1-joins"
 
 
 @pytest.fixture
@@ -42,6 +44,13 @@ def test_version_1_with_lists_weights_kept_columns_scattered_splits_and_parents(
     again = preprocess(LISTS / "log.tsv", tmp_path / "out", extends=LISTS / "dataset", holdout=0.25, holdout_by="time")
     assert again.id_space == again.parent_id_space
     assert Stored(tmp_path / "out").rows("test") == Stored(LISTS / "dataset").rows("test")
+
+
+def test_version_1_with_joins_buckets_hashes_vectors_and_labels(tmp_path):
+    """Its side tables are in several parts, which keys find by their hashes."""
+    assert verify(JOINS / "dataset") == []
+    apply(JOINS / "dataset", JOINS / "log.csv", tmp_path / "new")
+    assert pl.read_parquet(tmp_path / "new/test/hot").equals(pl.read_parquet(JOINS / "dataset/train/hot"))
 
 
 def test_the_same_log_still_gets_the_same_ids(tmp_path):

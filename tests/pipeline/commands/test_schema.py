@@ -109,7 +109,7 @@ GUESSES = {
     "city": (lambda n: ["New York", "Paris, Texas"][n % 2], {"role": "categorical", "type": "string"}),
     "note": (lambda n: f"It came on day {n}, and fits well", {"role": "ignore"}),
     "extra": (lambda n: f"{{'a': {n}}}", {"role": "ignore"}),
-    "vector": (lambda n: f"0.5 0.{n}", {"role": "ignore"}),
+    "vector": (lambda n: f"0.5 0.{n}", {"role": "dense", "size": 2, "separator": " "}),
     "unused": (lambda n: "", {"role": "ignore"}),
     "click": (lambda n: str(n % 2), {"role": "label"}),
 }
@@ -135,7 +135,7 @@ def test_json_lines_whose_keys_come_and_go(path):
         "clicked": "label",
         "asin": "categorical string",
         "style": "ignore",
-        "vote": "dense float",
+        "vote": "categorical float",
         "tags": "categorical string",
         "verified": "categorical integer",
         "shop_id": "categorical integer",

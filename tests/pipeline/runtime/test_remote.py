@@ -18,7 +18,7 @@ from hotset.pipeline import preprocess, rebudget, verify
 from hotset.pipeline.runtime import cluster, resources
 from hotset.schemas import DatasetError, HotsetError, InputError, SettingsError
 from hotset.trainer import ShardReader
-from tests.pipeline import invented
+from tests.pipeline import ads, invented
 from tests.pipeline.audit import data_files
 
 
@@ -106,6 +106,11 @@ def test_a_cluster_that_loses_a_worker_writes_the_same_bytes(dask, log, tmp_path
         options = {"extends": tmp_path / "old", "holdout_by": "timestamp", "max_table_rows": 99}
         preprocess(logs[1], tmp_path / name, scheduler=scheduler, **options)
     assert data_files(tmp_path / "there") == data_files(tmp_path / "here")
+
+    ad_log, ad_schema = ads.write(tmp_path / "ads")
+    for name, scheduler in (("joined here", None), ("joined there", dask.address)):
+        preprocess(ad_log, tmp_path / name, schema=ad_schema, scheduler=scheduler)
+    assert data_files(tmp_path / "joined there") == data_files(tmp_path / "joined here")
 
     (tmp_path / "bad").write_bytes(log.read_bytes() + b"oops\n")
     with pytest.raises(InputError, match="line 2101: it has 1 field"):

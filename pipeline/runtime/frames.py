@@ -10,16 +10,37 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
-from hotset.pipeline.runtime.spill import Array, Spills
+from hotset.pipeline.runtime.spill import Array, open_spill
 from hotset.pipeline.settings import fingerprint
+from hotset.schemas.shards import as_arrow
 
 _TEXT_OVERHEAD_BYTES = 16
 
 
 @dataclass(frozen=True)
 class _Column:
+    """For a list, `values` are the bounds between its `entries`."""
+
     values: Array
     nulls: Array | None
+    entries: "_Column | None"
+
+    @classmethod
+    def of(cls, column: pl.Series) -> "_Column":
+        if column.dtype == pl.List:
+            lists = column.rechunk().to_arrow()
+            bounds = np.append(0, np.cumsum(column.list.len().fill_null(0).to_numpy(), dtype=np.int64))
+            return cls(bounds, None, cls.of(pl.Series(lists.flatten())))
+        return cls(as_values(column), column.is_null().to_numpy() if column.has_nulls() else None, None)
+
+    def read(self, start: int, stop: int) -> pa.Array:
+        if self.entries:
+            bounds = self.values[start : stop + 1]
+            return pa.LargeListArray.from_arrays(as_arrow(bounds - bounds[0]), self.entries.read(bounds[0], bounds[-1]))
+        stored = self.values[start:stop]
+        if self.nulls:
+            return values.with_nulls(stored, ~self.nulls[start:stop])
+        return as_arrow(stored) if isinstance(stored, np.ndarray) else stored
 
 
 @dataclass(frozen=True)
@@ -31,8 +52,7 @@ class Frame:
 
     @classmethod
     def of(cls, frame: pl.DataFrame, starts: NDArray[np.int64]) -> "Frame":
-        nulls = [column.is_null().to_numpy() if column.has_nulls() else None for column in frame]
-        return cls(starts, list(map(_Column, map(as_values, frame), nulls)))
+        return cls(starts, [_Column.of(column) for column in frame])
 
 
 def as_values(column: pl.Series) -> values.Values:
@@ -47,6 +67,10 @@ def row_bytes(frame: pl.DataFrame) -> NDArray[np.int64]:
     sizes = np.full(frame.height, 8 * frame.width, np.int64)
     for column in frame.select(pl.selectors.string()):
         sizes += column.str.len_bytes().fill_null(0).to_numpy() + _TEXT_OVERHEAD_BYTES
+    for column in frame.select(pl.selectors.list()):
+        ends = np.cumsum(column.list.len().fill_null(0).to_numpy(), dtype=np.int64)
+        running = np.append(0, np.cumsum(row_bytes(pl.Series(column.rechunk().to_arrow().flatten()).to_frame())))
+        sizes += np.diff(running[ends], prepend=0)
     return sizes
 
 
@@ -56,23 +80,15 @@ def random_keys(numbers: NDArray[np.int64], purpose: str, seed: int) -> NDArray[
     return values.scramble(values.scramble(numbers.astype(np.uint64)) ^ salt)
 
 
-def gather_frame(spills: Spills[Frame], tasks: Iterable[int], groups: range, types: pl.Schema) -> pl.DataFrame:
-    """The rows that some tasks spilled in a range of groups, task by task."""
+def gather_frame(locations: Iterable[str], groups: range, types: pl.Schema) -> pl.DataFrame:
+    """The rows that some spills have in a range of groups, spill by spill."""
     pieces = []
-    for task in tasks:
-        with spills.open(task) as frame:
+    for location in locations:
+        with open_spill(location, Frame) as frame:
             starts = frame.starts[groups.start : groups.stop + 1]
-            pieces.append([_read_column(frame.columns[index], starts[0], starts[-1]) for index in range(len(types))])
-    columns = []
-    for (name, dtype), own in zip(types.items(), zip(*pieces, strict=True), strict=True):
-        column = pl.Series(name, values.concatenate([found for found, _ in own])).cast(dtype)
-        nulls = np.flatnonzero(np.concatenate([is_null for _, is_null in own]))
-        columns.append(column.scatter(nulls, None) if len(nulls) else column)
-    return pl.DataFrame(columns)
-
-
-def _read_column(column: _Column, start: int, stop: int) -> tuple[values.Values, NDArray[np.bool_]]:
-    return column.values[start:stop], column.nulls[start:stop] if column.nulls else np.zeros(stop - start, bool)
+            pieces.append([frame.columns[index].read(starts[0], starts[-1]) for index in range(len(types))])
+    columns = [pl.Series(pa.concat_arrays(own)) for own in zip(*pieces, strict=True)]
+    return pl.DataFrame(dict(zip(types, columns, strict=True))).cast(types)
 
 
 def cut_evenly(sizes: NDArray[np.int64], target: int) -> list[range]:
