@@ -286,6 +286,11 @@ def spell(values: Values, column: LogColumn) -> pa.Array:
     return texts_from(np.arange(len(values) + 1) * column.digits, text.reshape(-1))
 
 
+def as_column(values: Values, column: LogColumn) -> pa.Array:
+    """Integers as int64, and other values as the vocabulary writes them."""
+    return as_arrow(integers_of(values)) if column.type == "integer" else spell(values, column)
+
+
 @kernel
 def _spell_hex(keys: NDArray[np.uint64], text: NDArray[np.uint8]) -> None:
     last = text.shape[1] - 1
@@ -315,6 +320,11 @@ def integers_of(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
     return (keys ^ U(SIGN_BIT)).view(np.int64)
 
 
+def keys_of_integers(integers: NDArray[np.integer]) -> NDArray[np.uint64]:
+    """The inverse of `integers_of`."""
+    return integers.astype(np.int64, copy=False).view(np.uint64) ^ U(SIGN_BIT)
+
+
 def integer_keys(texts: pa.Array) -> NDArray[np.uint64]:
     """The inverse of `spell` for integers."""
-    return as_numpy(texts.cast(pa.int64())).view(np.uint64) ^ U(SIGN_BIT)
+    return keys_of_integers(as_numpy(texts.cast(pa.int64())))

@@ -113,8 +113,7 @@ def raw_table(log: ParsedLog, chunk: Chunk) -> pa.Table:
         found |= {slot: excerpt.weights() for slot in log.schema.slots("weight")}
         for slot, codes in excerpt.singles().items():
             entries = arrays.entries[log.band_of_slot[slot]].values[:]
-            is_integer = columns[slot].type == "integer"
-            raw = as_arrow(values.integers_of(entries)) if is_integer else values.spell(entries, columns[slot])
+            raw = values.as_column(entries, columns[slot])
             found[slot] = raw.take(values.with_nulls(codes.astype(np.int64) - 1, codes > 0))
     named = {columns[slot].name: found[slot] for slot in sorted(found)}
     return pa.table({layout.ROW: as_arrow(excerpt.row_numbers), **named})

@@ -16,7 +16,7 @@ from hotset.pipeline import values
 from hotset.pipeline.chunks.bands import list_slots
 from hotset.pipeline.chunks.chunk import Chunk, ChunkArrays, Dense, Entries, ParsedLog
 from hotset.pipeline.chunks.encoding import encode_band
-from hotset.pipeline.chunks.excerpts import open_excerpt
+from hotset.pipeline.chunks.excerpts import Excerpt, open_excerpt
 from hotset.pipeline.chunks.lookups import Codes
 from hotset.pipeline.chunks.moments import Moments, mean_and_deviation
 from hotset.pipeline.parse.features import finished_numbers, in_buckets
@@ -71,20 +71,26 @@ def _fit_columns(build: Build, log: ParsedLog) -> list[Column]:
 def _measure(log: ParsedLog, drawn: Spills[_Drawn], index: int) -> list[Moments]:
     """Returns those of each column with the transform `standard`."""
     moments = []
-    numbers_drawn = []
     with open_excerpt(log, log.chunks[index], "train") as excerpt:
         dense = [column for column in log.columns if column.role == "dense"]
         for column, (numbers, codes) in zip(dense, excerpt.dense(), strict=True):
             if column.transform == "standard":
                 moments.append(Moments.of(numbers[1:], values.count_by(codes, len(numbers))[1:]))
-        most_hash = min((DRAWN_SAMPLES << 64) // log.splits["train"].samples, 2**64 - 1)
-        is_drawn = values.hash_rows(excerpt.row_numbers, [0, 2]) <= most_hash
-        singles = excerpt.singles()
-        for slot in _bucket_slots(log):
-            keys = _keys_of(excerpt.arrays.entries[log.band_of_slot[slot]], singles[slot][is_drawn])
-            numbers_drawn.append(keys[keys != MISSING].view(np.float64))
-    drawn.write(index, _Drawn(numbers_drawn))
+        if slots := _bucket_slots(log):
+            drawn.write(index, _draw(excerpt, slots))
     return moments
+
+
+def _draw(excerpt: Excerpt, slots: list[int]) -> _Drawn:
+    log = excerpt.log
+    most_hash = min((DRAWN_SAMPLES << 64) // log.splits["train"].samples, 2**64 - 1)
+    is_drawn = values.hash_rows(excerpt.row_numbers, [0, 2]) <= most_hash
+    singles = excerpt.singles()
+    numbers = []
+    for slot in slots:
+        keys = _keys_of(excerpt.arrays.entries[log.band_of_slot[slot]], singles[slot][is_drawn])
+        numbers.append(keys[keys != MISSING].view(np.float64))
+    return _Drawn(numbers)
 
 
 def _keys_of(entries: Entries, codes: Codes) -> Keys:

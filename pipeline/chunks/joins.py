@@ -24,9 +24,9 @@ from hotset.pipeline.chunks.screen import screen
 from hotset.pipeline.inputs.files import Follow, InputFile, find_files
 from hotset.pipeline.parse.batch import LineBatch
 from hotset.pipeline.parse.form import Reading
-from hotset.pipeline.parse.sides import SideTable, stored_keys
+from hotset.pipeline.parse.sides import SideTable
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.runtime.frames import Frame, cut_evenly, gather_frame, row_bytes
+from hotset.pipeline.runtime.frames import Frame, cut_evenly, gather_frame, group_bytes, row_bytes
 from hotset.pipeline.runtime.spill import Array, open_spill, write_spill
 from hotset.schemas import layout, shards, storage
 from hotset.schemas.errors import InputError
@@ -109,12 +109,12 @@ def _prepare(build: Build, side: SideInput, number: int) -> SideTable:
 
 def _save_rows(types: pl.Schema, batch: LineBatch, location: str) -> Chunk:
     key, *others = batch.schema.columns
-    arrays = [stored_keys(batch.raw(0), key)]
+    keys = batch.raw(0)
+    arrays = [values.as_column(keys, key)]
     arrays += [batch.typed(slot) for slot, column in enumerate(others, start=1) if column.has_value]
-    order, starts = values.by_bucket(batch.raw(0))
+    order, starts = values.by_bucket(keys)
     rows = pl.DataFrame(dict(zip(types, map(pl.Series, arrays), strict=True))).cast(types)[order]
-    running_bytes = np.append(0, np.cumsum(row_bytes(rows)))
-    write_spill(location, _SideFrame(starts, Frame.of(rows, starts).columns, np.diff(running_bytes[starts])))
+    write_spill(location, _SideFrame(starts, Frame.of(rows, starts).columns, group_bytes(rows, starts)))
     return Chunk(
         location=location, passages=tuple(batch.passages), numbered_lines=batch.numbered_lines, samples=batch.samples
     )

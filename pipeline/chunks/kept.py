@@ -8,9 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
+from hotset.pipeline.parse.arrow import flags
 from hotset.pipeline.runtime.spill import Array
 from hotset.schemas.logs import LogColumn
-from hotset.schemas.shards import as_numpy
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Kept:
 
     @classmethod
     def of(cls, column: pa.Array) -> "Kept":
-        present = as_numpy(column.is_valid().cast(pa.uint8())).view(np.bool_)
+        present = flags(column.is_valid())
         if pa.types.is_large_string(column.type):
             return cls(column, present)
         dtype = np.float64 if pa.types.is_floating(column.type) else np.int64

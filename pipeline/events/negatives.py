@@ -17,7 +17,7 @@ from hotset.pipeline.events.holdout import NO_SPLIT, Holdout
 from hotset.pipeline.events.timelines import Users
 from hotset.pipeline.jit import kernel
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.runtime.frames import Frame, cut_evenly, gather_frame, random_keys, row_bytes, size_of
+from hotset.pipeline.runtime.frames import Frame, cut_evenly, gather_frame, group_bytes, random_keys, size_of
 from hotset.pipeline.runtime.spill import Spills
 from hotset.schemas import layout
 
@@ -98,8 +98,7 @@ def _draw(shuffle: _Shuffle, partition: int) -> _Drawn:
     addresses = {_KEY: keys[order], _PARTITION: np.full(len(places), partition), layout.ROW: places[order]}
     drawn = pl.DataFrame(addresses).hstack(items)
     shuffle.drawn.write(partition, Frame.of(drawn, starts))
-    running_bytes = np.concatenate([[0], np.cumsum(row_bytes(drawn))])
-    return _Drawn(np.diff(starts), np.diff(running_bytes[starts]))
+    return _Drawn(np.diff(starts), group_bytes(drawn, starts))
 
 
 def _deal(shuffle: _Shuffle, decks: list[range], index: int) -> int:

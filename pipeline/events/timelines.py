@@ -13,7 +13,7 @@ from hotset.pipeline.chunks.chunk import ParsedLog
 from hotset.pipeline.chunks.excerpts import raw_table
 from hotset.pipeline.events.settings import SequenceSettings
 from hotset.pipeline.runtime.build import Build
-from hotset.pipeline.runtime.frames import Frame, as_values, cut_evenly, gather_frame, row_bytes, size_of
+from hotset.pipeline.runtime.frames import Frame, as_values, cut_evenly, gather_frame, group_bytes, size_of
 from hotset.pipeline.runtime.spill import Spills
 from hotset.schemas import layout
 
@@ -99,10 +99,9 @@ def _group_chunk(log: ParsedLog, settings: SequenceSettings, spills: Spills[Fram
     order, starts = values.by_bucket(users.view(np.uint64) if isinstance(users, np.ndarray) else users)
     events = events[order]
     spills.write(index, Frame.of(events, starts))
-    running_bytes = np.concatenate([[0], np.cumsum(row_bytes(events))])
     counts = events[settings.user].alias("user").value_counts().top_k(1, by=["count", "user"])
     user, count = counts.row(0) if counts.height else ("", 0)
-    return _Grouped(np.diff(starts), np.diff(running_bytes[starts]), str(user), count)
+    return _Grouped(np.diff(starts), group_bytes(events, starts), str(user), count)
 
 
 def _why_so_large(grouped: list[_Grouped], most_events: int, settings: SequenceSettings) -> str:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hotset.pipeline import values
 from hotset.pipeline.packing import Bytes
 from hotset.pipeline.parquet import encodings
+from hotset.pipeline.parse.arrow import flags
 from hotset.schemas.shards import as_numpy
 
 PLAIN, RLE, DELTA_BINARY_PACKED, DELTA_LENGTH_BYTE_ARRAY, RLE_DICTIONARY = 0, 3, 5, 6, 8
@@ -76,7 +77,7 @@ def id_lists(lists: pa.Array) -> Page:
 def with_nulls(encode: Callable[[Any], Page], array: pa.Array) -> Page:
     if not array.null_count:
         return _with_levels(encode(array), np.ones(len(array), np.bool_))
-    return _with_levels(encode(array.drop_null()), as_numpy(array.is_valid().cast(pa.uint8())).view(np.bool_))
+    return _with_levels(encode(array.drop_null()), flags(array.is_valid()))
 
 
 def _with_levels(page: Page, *levels: NDArray[np.bool_]) -> Page:

@@ -183,7 +183,7 @@ def _float_keys(numbers: NDArray[np.float64], kind: int) -> Keys:
 
 
 def _integer_keys(integers: pa.Array) -> Keys:
-    keys = as_numpy(integers.fill_null(0)).view(np.uint64) ^ np.uint64(values.SIGN_BIT)
+    keys = values.keys_of_integers(as_numpy(integers.fill_null(0)))
     keys[keys == MISSING] = DOUBT
     if integers.null_count:
         keys[flags(integers.is_null())] = MISSING

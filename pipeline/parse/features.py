@@ -35,18 +35,14 @@ def table_values(batch: LineBatch, slot: int) -> values.Values:
         distinct, codes = values.factorize(raw)
         hashes = np.empty(len(distinct), np.uint32)
         _murmur3(*values.text_buffers(values.spell(distinct, column)), hashes)
-        return np.append(MISSING, _integer_keys(hashes % column.hash)).take(codes)
+        return np.append(MISSING, values.keys_of_integers(hashes % column.hash)).take(codes)
     return raw
 
 
 def in_buckets(keys: Keys, edges: tuple[float, ...]) -> Keys:
     """From the bits of floats to their buckets, as integers. Each edge is the least number of its bucket."""
     buckets = np.array(edges, np.float64).searchsorted(keys.view(np.float64), side="right")
-    return np.where(keys == MISSING, MISSING, _integer_keys(buckets))
-
-
-def _integer_keys(numbers: NDArray[np.integer]) -> Keys:
-    return numbers.astype(np.uint64) ^ np.uint64(values.SIGN_BIT)
+    return np.where(keys == MISSING, MISSING, values.keys_of_integers(buckets))
 
 
 @kernel

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from hotset.pipeline import values
@@ -49,7 +48,7 @@ class SideTable:
         """A left join: a row for each of the `raw` values of the column `key`, and whether the table has that."""
         distinct, codes = values.factorize(raw)
         order, starts = values.by_bucket(distinct)
-        wanted = pl.Series(stored_keys(distinct.take(order), key))
+        wanted = pl.Series(values.as_column(distinct.take(order), key))
         found: list[pl.DataFrame] = []
         row_of_code = np.full(len(distinct) + 1, -1)
         rows = 0
@@ -66,10 +65,6 @@ class SideTable:
         indices = row_of_code.take(codes)
         is_matched = indices >= 0
         return pl.concat(found, rechunk=True).gather(pl.Series(values.with_nulls(indices, is_matched))), is_matched
-
-
-def stored_keys(raw: values.Values, key: LogColumn) -> pa.Array:
-    return shards.as_arrow(values.integers_of(raw)) if key.type == "integer" else values.spell(raw, key)
 
 
 def sides_of(schema: LogSchema, folder: str, parts: Sequence[JoinPart]) -> tuple[SideTable, ...]:

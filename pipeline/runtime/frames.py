@@ -74,6 +74,11 @@ def row_bytes(frame: pl.DataFrame) -> NDArray[np.int64]:
     return sizes
 
 
+def group_bytes(frame: pl.DataFrame, starts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The sum of `row_bytes` for each group, given where each starts and the last one ends."""
+    return np.diff(np.append(0, np.cumsum(row_bytes(frame)))[starts])
+
+
 def random_keys(numbers: NDArray[np.int64], purpose: str, seed: int) -> NDArray[np.uint64]:
     """Keys to shuffle by. Different numbers get different keys, whichever task holds them."""
     salt = np.uint64(int(fingerprint(purpose, seed)[:16], 16))
